@@ -1,0 +1,1 @@
+"""What the agent may ask of us: permissions, files, search, terminals and elicitation."""

@@ -1,0 +1,1 @@
+"""The wire model, its converter, and all that differs between protocol versions."""

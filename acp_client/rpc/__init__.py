@@ -1,0 +1,1 @@
+"""JSON-RPC with timers. It knows nothing of ACP: a session is an opaque key."""

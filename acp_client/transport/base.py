@@ -1,0 +1,60 @@
+"""What a connection needs of the thing that carries its bytes.
+
+Reading and writing never wait; waiting is a separate call. So the connection can look for input
+just before it declares silence, and can write from the middle of a dispatch.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Set
+
+import trio
+
+from ..limits import Limits
+
+
+class Transport(ABC):
+    """Newline-delimited frames, in and out. One object serves one connection."""
+
+    secrets: Set[str] = frozenset()
+    """Credentials given to this transport, to be masked in logs, errors and recordings."""
+
+    @abstractmethod
+    async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
+        """Start or reach the agent, or raise `AgentNotStarted`.
+
+        Background work goes in `tasks`, never raises, and is cancelled after `aclose` returns.
+        """
+
+    @abstractmethod
+    def read_nowait(self) -> bytes:
+        """Return some waiting input, cut anywhere, or `b""` if there is none.
+
+        Once all input has been returned and no more can come, raise `ConnectionClosed`, saying why.
+        """
+
+    @abstractmethod
+    async def wait_readable(self) -> None:
+        """Wait until `read_nowait` may have something to return or raise. Always a checkpoint."""
+
+    @abstractmethod
+    def write_nowait(self, data: bytes | memoryview) -> int:
+        """Take what can be taken of one frame, or of its remainder, and return the byte count.
+
+        Never raises: if the peer has gone, discard the data and let `read_nowait` say why.
+        """
+
+    @abstractmethod
+    async def wait_writable(self) -> None:
+        """Wait until `write_nowait` may take more. Always a checkpoint."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Release everything, in bounded time and without raising.
+
+        Called once, shielded from cancellation, when nobody is reading or writing any more.
+        Also called after a `start` that failed or was cancelled.
+        """
+
+    def describe(self) -> str:
+        """Say, in printable sentences for an error message, how the other side is doing."""
+        return ""
