@@ -1,0 +1,1 @@
+"""What carries a connection's bytes. Nothing here knows JSON-RPC."""
