@@ -1,0 +1,159 @@
+"""The life of an agent's process: starting it, its stderr, why it ended, and stopping it.
+
+The exit is watched apart from the pipes, which a grandchild may hold open for ever. Subclasses
+move the bytes of stdin and stdout.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+import trio
+
+from ..errors import AgentExited, ConnectionClosed
+from ..limits import Limits
+from ..text import mask, printable, secrets_in
+from .base import Transport
+from .command import StrPath, checked_argv, checked_text, environment_for
+from .pipes import Pipe, ThreadPipe
+from .process_tree import ProcessTree, signal_name
+
+_SHOWN_CHARACTERS = 2000
+
+
+class AgentProcess(Transport):
+    """Runs `argv` in `cwd`, with `env` laid over our environment or over only its essentials."""
+
+    def __init__(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        inherit_env: bool = True,
+    ) -> None:
+        super().__init__()
+        self.argv = checked_argv(argv)
+        self.cwd = None if cwd is None else checked_text(cwd, "cwd") or "."
+        self.environment = environment_for(env, inherit=inherit_env)
+        self.secrets = secrets_in(self.environment)
+        self._tree: ProcessTree | None = None
+        self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
+        self._stderr_tail = bytearray()
+        self._stderr_was_cut = False
+        self._stderr_ended = trio.Event()
+        self._stdout_ended = trio.Event()
+        self._exit_wait = trio.CancelScope()
+        self._stopped_by_us = False
+
+    @property
+    def pid(self) -> int | None:
+        """The process id, once started."""
+        return self._tree.pid if self._tree else None
+
+    @property
+    def returncode(self) -> int | None:
+        """The exit code, or a negated signal number, once the process has ended."""
+        return self._tree.returncode if self._tree else None
+
+    @property
+    def stderr(self) -> str:
+        """The end of the agent's stderr, with secrets masked."""
+        tail = bytes(self._stderr_tail)
+        if self._stderr_was_cut:
+            # The cut may have left the second part of a secret, which masking would not know.
+            encoded = (secret.encode(errors="replace") for secret in self.secrets)
+            parts = (secret[start:] for secret in encoded for start in range(1, len(secret)))
+            tail = tail[max((len(part) for part in parts if tail.startswith(part)), default=0) :]
+        return mask(tail.decode(errors="replace"), self.secrets)
+
+    def describe(self) -> str:
+        code = self.returncode
+        if self.pid is None:
+            state = "was not started"
+        elif code is None:
+            state = f"is still running (pid {self.pid})"
+        elif self._stopped_by_us:
+            state = "has been stopped"
+        elif name := signal_name(code):
+            state = f"was killed by {name}"
+        else:
+            state = f"exited with code {code}"
+        text = mask(printable(self.stderr), self.secrets).strip()
+        lines = text[-_SHOWN_CHARACTERS:].splitlines()[-20:]
+        ending = "".join(f"\n  {line}" for line in lines)
+        return f"The agent {state}." + (f" The end of its stderr:{ending}" if lines else "")
+
+    @trio.lowlevel.enable_ki_protection
+    async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
+        if self._tree:
+            raise RuntimeError("A transport serves one connection. Make a new one for each.")
+        self._tasks = tasks
+        self._limits = limits
+        self._tree = ProcessTree(limits)
+        popen = await self._tree.start(self.argv, self.cwd, self.environment)
+        assert popen.stdin and popen.stdout and popen.stderr
+        stderr = Pipe(popen.stderr)
+        self._pipes = (*self._attach(popen.stdin, popen.stdout), stderr)
+        tasks.start_soon(self._keep_stderr, stderr)
+        tasks.start_soon(self._watch, self._tree)
+
+    @trio.lowlevel.enable_ki_protection
+    async def aclose(self) -> None:
+        if self._tree is None:
+            return
+        try:
+            if self._pipes and self.returncode is None:
+                self._stopped_by_us = True
+                # An agent that is blocked on a full stdout would never see its input end.
+                self._tasks.start_soon(self._discard_stdout)
+            await self._tree.stop(self._pipes[0].close if self._pipes else None)
+            if self._pipes:
+                with trio.move_on_after(self._limits.drain_seconds):
+                    await self._stderr_ended.wait()
+        finally:
+            for pipe in self._pipes:
+                pipe.close()
+
+    @abstractmethod
+    def _attach(
+        self, stdin: IO[bytes], stdout: IO[bytes]
+    ) -> tuple[Pipe | ThreadPipe, Pipe | ThreadPipe]:
+        """Take over the two pipes, and return them in the same order."""
+
+    @abstractmethod
+    async def _discard_stdout(self) -> None:
+        """Read and drop the agent's output until it ends."""
+
+    @abstractmethod
+    def _end(self, error: ConnectionClosed) -> None:
+        """Have `read_nowait` raise `error` after the output that has been written so far."""
+
+    async def _drain_stdout(self) -> None:
+        await self._stdout_ended.wait()
+
+    def _note_end_of_stdout(self) -> None:
+        if not self._stdout_ended.is_set():
+            self._stdout_ended.set()
+            self._exit_wait.deadline = trio.current_time() + self._limits.exit_status_seconds
+
+    async def _keep_stderr(self, pipe: Pipe) -> None:
+        try:
+            while data := await pipe.receive():
+                self._stderr_tail += data
+                if len(self._stderr_tail) > self._limits.stderr_bytes:
+                    del self._stderr_tail[: -self._limits.stderr_bytes]
+                    self._stderr_was_cut = True
+        finally:
+            self._stderr_ended.set()
+
+    async def _watch(self, tree: ProcessTree) -> None:
+        with self._exit_wait:
+            await tree.wait()
+        if tree.returncode is None:
+            self._end(ConnectionClosed(f"The agent closed its stdout. {self.describe()}"))
+            return
+        with trio.move_on_after(self._limits.drain_seconds):
+            await self._drain_stdout()
+            await self._stderr_ended.wait()
+        self._end(AgentExited(self.describe(), tree.returncode, self.stderr))

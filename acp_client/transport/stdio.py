@@ -1,0 +1,84 @@
+"""An agent as a child process, with frames on its stdin and stdout.
+
+Every message passes through here, so a read or a write is one system call and a wait is one call
+to trio. All that the agent wrote is delivered, however late it is read.
+"""
+
+import sys
+from typing import IO
+
+import trio
+
+from ..errors import ConnectionClosed
+from .agent_process import AgentProcess
+from .pipes import Pipe
+
+if sys.platform == "win32":
+    from .stdio_threads import ThreadedStdio
+
+    class StdioTransport(ThreadedStdio):
+        """Runs `argv` in `cwd`, with `env` laid over our environment or only its essentials."""
+
+else:
+
+    class StdioTransport(AgentProcess):
+        """Runs `argv` in `cwd`, with `env` laid over our environment or only its essentials."""
+
+        _ending: ConnectionClosed | None = None
+        _unread = 0
+
+        def read_nowait(self) -> bytes:
+            if self._ending is None:
+                data = self._stdout.read()
+                if data:
+                    return data
+                if data is not None:
+                    self._stdout.close()
+                    self._note_end_of_stdout()
+                return b""
+            if self._unread > 0 and (data := self._stdout.read()):
+                self._unread -= len(data)
+                return data
+            raise self._ending
+
+        async def wait_readable(self) -> None:
+            if self._ending is not None:
+                await trio.lowlevel.checkpoint()
+            elif self._stdout.fd < 0:
+                await self._ended.wait()
+            else:
+                try:  # noqa: SIM105 - suppress() would cost three calls for each wait
+                    await trio.lowlevel.wait_readable(self._stdout.fd)
+                except trio.ClosedResourceError:
+                    pass
+
+        def write_nowait(self, data: bytes | memoryview) -> int:
+            return self._stdin.write(data) if self._ending is None else len(data)
+
+        async def wait_writable(self) -> None:
+            if self._ending is not None or self._stdin.fd < 0:
+                await trio.lowlevel.checkpoint()
+            else:
+                try:  # noqa: SIM105
+                    await trio.lowlevel.wait_writable(self._stdin.fd)
+                except trio.ClosedResourceError:
+                    pass
+
+        def _attach(self, stdin: IO[bytes], stdout: IO[bytes]) -> tuple[Pipe, Pipe]:
+            self._ended = trio.Event()
+            self._stdin, self._stdout = Pipe(stdin), Pipe(stdout)
+            return self._stdin, self._stdout
+
+        async def _discard_stdout(self) -> None:
+            self._end(ConnectionClosed("The connection was closed."))
+            while await self._stdout.receive():
+                pass
+
+        def _end(self, error: ConnectionClosed) -> None:
+            if self._ending is None:
+                self._ending = error
+                # Whatever is written after this comes from a grandchild, and may never stop.
+                self._unread = self._stdout.unread_bytes()
+                self._ended.set()
+                self._stdin.wake()
+                self._stdout.wake()
