@@ -36,12 +36,12 @@ def strip(schema: Any) -> Any:
     return kept
 
 
-def distil(official: Path) -> dict[Path, str]:
-    """The text of each wire file, given a folder that holds the official `v1/` and `v2/`."""
+def distil(official: dict[str, bytes]) -> dict[Path, str]:
+    """The text of each wire file, given the official files by their path."""
     files = {}
     for version in VERSIONS:
         stable, unstable = (
-            strip(json.loads((official / f"v{version}" / name).read_bytes()))
+            strip(json.loads(official[f"v{version}/{name}"]))
             for name in ("schema.json", "schema.unstable.json")
         )
         overlay = _changed(stable, unstable)

@@ -1,0 +1,131 @@
+"""Converts between JSON values and models, through one cattrs converter.
+
+Types are checked and never coerced. Hooks are made on first use, one union branch at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+import cattrs
+
+from ._compile import Branches, compiled
+from ._markers import UNSET, Unknown
+from ._read import DecodeError, logger, read
+from ._shapes import expand, layout, name_of, shape_of
+
+if TYPE_CHECKING:
+    from .models import SessionUpdate
+
+__all__ = [
+    "UPDATE_DECODERS",
+    "DecodeError",
+    "converter",
+    "decode",
+    "decode_as",
+    "decode_update",
+    "encode",
+]
+
+T = TypeVar("T")
+
+_UPDATE_TAG = "sessionUpdate"
+
+UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches(expand("SessionUpdate")[3:])
+"""The fast decoder for each kind of update. It raises on any flaw: then call `decode_update`."""
+
+
+def decode(cls: type[T], raw: object) -> T:
+    """Build a model from its wire form, or raise `DecodeError`."""
+    return converter.structure(raw, cls)
+
+
+def decode_as(form: Any, raw: object) -> Any:
+    """Like `decode`, for a union, list or dict of models, such as `list[AuthMethod]`."""
+    return converter.structure(raw, form)
+
+
+def decode_update(raw: Any) -> SessionUpdate:
+    """Decode a session update. An unknown kind or a malformed body gives `Unknown`."""
+    try:
+        return UPDATE_DECODERS[raw[_UPDATE_TAG]](raw)
+    except _FLAWS:
+        pass
+    try:
+        update: SessionUpdate = read("SessionUpdate", raw, "update")
+    except DecodeError as error:
+        logger.info("a malformed update is delivered as Unknown: %s", error)
+        return Unknown(raw)
+    return update
+
+
+def encode(model: object) -> dict[str, Any]:
+    """A model's wire form. None and `UNSET` are left out, but in a patch None is sent as null."""
+    if not attrs.has(type(model)):
+        raise TypeError(f"encode takes a model, not {type(model).__name__}")
+    encoded: dict[str, Any] = converter.unstructure(model)
+    return encoded
+
+
+_FLAWS = (TypeError, KeyError, DecodeError)
+
+
+def _structure_hook(form: Any) -> Callable[[Any, Any], Any]:
+    shape = shape_of(form)
+    root = shape if isinstance(shape, str) else "value"
+    used = False
+
+    def structure(raw: Any, _: Any) -> Any:
+        nonlocal used
+        # Compiling costs more than one reading, and what start-up decodes comes only once.
+        if used:
+            try:
+                return compiled(shape)(raw)
+            except _FLAWS:
+                pass
+        used = True
+        return read(shape, raw, root)
+
+    return structure
+
+
+def _unstructure_hook(cls: type) -> Callable[[Any], dict[str, Any]]:
+    name = next(filter(None, map(name_of, cls.__mro__)), None)
+    if name is None:
+        raise TypeError(f"{cls.__name__} is not one of the protocol's models")
+    _, tags, fields = layout(name)
+
+    def unstructure(model: Any) -> dict[str, Any]:
+        encoded: dict[str, Any] = tags.copy()
+        for attribute, key, shape, flags, default, factory in fields:
+            value = getattr(model, attribute)
+            if value is None:
+                if default is UNSET or "required" in flags:
+                    encoded[key] = None
+            elif type(value) is str or shape == "any":
+                encoded[key] = value
+            elif value is not UNSET and (value or factory is None or "always" in flags):
+                encoded[key] = _nested(value, is_update=key == "update")
+        return encoded
+
+    return unstructure
+
+
+def _nested(value: Any, *, is_update: bool = False) -> Any:
+    if isinstance(value, list | tuple):
+        return [_nested(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _nested(item) for key, item in value.items()}
+    encoded = converter.unstructure(value)
+    # A tool call inside a permission request, or a subagent's state, is not an update itself.
+    if type(encoded) is dict and not is_update and not isinstance(value, Unknown):
+        encoded.pop(_UPDATE_TAG, None)
+    return encoded
+
+
+converter = cattrs.BaseConverter()
+converter.register_structure_hook_factory(lambda _: True, _structure_hook)
+converter.register_unstructure_hook_factory(attrs.has, _unstructure_hook)
+converter.register_unstructure_hook(Unknown, lambda unknown: unknown.raw)
