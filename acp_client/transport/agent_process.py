@@ -14,7 +14,7 @@ from ..errors import AgentExited, ConnectionClosed
 from ..limits import Limits
 from ..text import mask, printable, secrets_in
 from .base import Transport
-from .command import StrPath, checked_argv, checked_text, environment_for
+from .command import StrPath, checked_argv, checked_text, environment_for, essential_variables
 from .pipes import Pipe, ThreadPipe
 from .process_tree import ProcessTree, signal_name
 
@@ -35,7 +35,7 @@ class AgentProcess(Transport):
         super().__init__()
         self.argv = checked_argv(argv)
         self.cwd = None if cwd is None else checked_text(cwd, "cwd") or "."
-        self.environment = environment_for(env, inherit=inherit_env)
+        self.environment = environment_for(env, base=None if inherit_env else essential_variables())
         self.secrets = secrets_in(self.environment)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from .blocking import in_thread
+
 if TYPE_CHECKING:
     import psutil
 
@@ -68,9 +70,7 @@ async def census() -> list[Member]:
     async with shared.lock:
         if shared.finished <= stale:
             shared.begun += 1
-            shared.members = await trio.to_thread.run_sync(
-                lambda: list(_members()), abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-            )
+            shared.members = await in_thread(lambda: list(_members()))
             shared.finished = shared.begun
         return shared.members
 

@@ -6,6 +6,8 @@ Arguments and the values of variables may be secret, so no message here shows th
 import errno
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +23,7 @@ _ESSENTIAL = re.compile(
     else "PATH|HOME|TMPDIR|LANG|LC_ALL|LC_CTYPE"
 )
 _SHIM_TARGET = re.compile(r'"%~?dp0%?\\([^"%]+)"\s+%\*')
+_CMD_FLAGS = ["/d", "/s", "/c"]
 _CMD_SYNTAX = re.compile(r'["%!^&|<>()\r\n]')
 
 
@@ -45,9 +48,15 @@ def checked_argv(argv: Sequence[StrPath]) -> list[str]:
     return words
 
 
-def environment_for(env: Mapping[str, str] | None, *, inherit: bool = True) -> dict[str, str]:
-    """Lay `env` over our own environment, or over only its essentials."""
-    result = {k: v for k, v in os.environ.items() if inherit or _ESSENTIAL.fullmatch(k)}
+def essential_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _ESSENTIAL.fullmatch(name)}
+
+
+def environment_for(
+    env: Mapping[str, str] | None, *, base: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Check `env`, and lay it over `base` or else over our own environment."""
+    result = dict(os.environ if base is None else base)
     if env is not None and not isinstance(env, Mapping):
         raise TypeError(f"env must map names to strings, and cannot be a {type(env).__name__}.")
     for name, value in (env or {}).items():
@@ -57,6 +66,20 @@ def environment_for(env: Mapping[str, str] | None, *, inherit: bool = True) -> d
         key = name.upper() if sys.platform == "win32" else name
         result[key] = checked_text(value, f"env[{name!r}]")
     return result
+
+
+def shell_argv(line: str) -> list[str]:
+    """Return the command that runs a line of shell. Agents write theirs for bash."""
+    if sys.platform == "win32":
+        return [os.environ.get("COMSPEC", "cmd.exe"), *_CMD_FLAGS, line]
+    return [shutil.which("bash") or "/bin/sh", "-c", line]
+
+
+def windows_command_line(argv: Sequence[str]) -> str:
+    """Quote `argv` for Windows, where cmd.exe wants its line in plain quotes, unescaped."""
+    if list(argv[1:-1]) == _CMD_FLAGS and Path(argv[0]).stem.lower() == "cmd":
+        return f'{subprocess.list2cmdline(argv[:-1])} "{argv[-1]}"'
+    return subprocess.list2cmdline(argv)
 
 
 def _places(program: str, cwd: str | None, environment: Mapping[str, str]) -> list[Path]:

@@ -4,11 +4,13 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 import trio
 
 from ..limits import KIB, MIB
+from .blocking import in_thread
 
 # Linux gives each user 64 MiB of pipe buffers, and makes all their new pipes tiny beyond that. So
 # only pipes that have shown the need are enlarged, and only a few.
@@ -24,14 +26,11 @@ class ThreadPipe:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._limiter = trio.CapacityLimiter(1)
 
     async def receive(self) -> bytes:
         """Wait for some bytes, or return `b""` at the end."""
         try:
-            return await trio.to_thread.run_sync(
-                self._file.read, _SMALL_READ, abandon_on_cancel=True, limiter=self._limiter
-            )
+            return await in_thread(partial(self._file.read, _SMALL_READ))
         except (OSError, ValueError):
             return b""
 
@@ -40,10 +39,11 @@ class ThreadPipe:
         rest = memoryview(data)
         with suppress(OSError, ValueError):
             while rest:
-                count = await trio.to_thread.run_sync(
-                    self._file.write, rest, abandon_on_cancel=True, limiter=self._limiter
-                )
-                rest = rest[count:]
+                rest = rest[await in_thread(partial(self._file.write, rest)) :]
+
+    def read_waiting(self) -> bytes:
+        """Return nothing: such a pipe is small, and `receive` has taken what was in it."""
+        return b""
 
     def close(self) -> None:
         # On Windows, closing waits for a read or write that another thread has begun.
@@ -102,10 +102,12 @@ else:
                         return data
             return b""
 
-        def unread_bytes(self) -> int:
-            if self.fd < 0:
-                return 0
-            return int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        def read_waiting(self) -> bytes:
+            """Return all that is in the pipe now, and none of what a writer goes on to add."""
+            with suppress(OSError, ValueError):
+                count = fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4))
+                return os.read(self.fd, int.from_bytes(count, sys.byteorder))
+            return b""
 
         def wake(self) -> None:
             """Raise `trio.ClosedResourceError` in whoever is waiting on `fd`."""
@@ -121,7 +123,7 @@ else:
                 _enlargements.release()
 
         def _enlarge(self) -> None:
-            if sys.platform == "linux":  # noqa: SIM102 - type checkers need this test alone
+            if sys.platform == "linux":
                 if not self._enlarged and _enlargements.acquire(blocking=False):
                     self._enlarged = True
                     with suppress(OSError):

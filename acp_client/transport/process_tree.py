@@ -17,8 +17,9 @@ import trio
 
 from ..errors import AgentNotStarted
 from ..limits import Limits
+from .blocking import in_thread, poll
 from .census import MARKER, Member, census
-from .command import explain_failure, resolve_for_windows
+from .command import explain_failure, resolve_for_windows, windows_command_line
 
 _CENSUS_SECONDS = 5  # reading the environment of a process that is stuck in the kernel can block
 
@@ -71,38 +72,26 @@ class ProcessTree:
         markers = f"{os.environ.get(MARKER, '')} {self._marker}".strip()
         environment = {**environment, MARKER: markers}
         handover = threading.Lock()
-        finished = threading.Event()
         abandoned = False
 
         def spawn() -> subprocess.Popen[bytes]:
-            try:
-                popen = _spawn(argv, cwd, environment, stdin, stderr)
-                with handover:
-                    if not abandoned:
-                        self._popen = popen
-                        return popen
-                _discard(popen)
-                popen.wait()
-                return popen
-            finally:
-                finished.set()
+            popen = _spawn(argv, cwd, environment, stdin, stderr)
+            with handover:
+                if not abandoned:
+                    self._popen = popen
+                    return popen
+            _discard(popen)
+            popen.wait()
+            return popen
 
-        await trio.lowlevel.checkpoint_if_cancelled()
         try:
             # A program or folder on a dead mount blocks, so the thread may have to be left behind.
-            return await trio.to_thread.run_sync(
-                spawn, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-            )
+            return await in_thread(spawn, settle_seconds=self._limits.exit_status_seconds)
         except BaseException:
-            try:
-                # The host may be about to exit, which would end the thread before it cleans up.
-                with trio.move_on_after(self._limits.exit_status_seconds, shield=True):
-                    await _poll(finished.is_set)
-            finally:
-                with handover:
-                    abandoned = True
-                if self._popen:
-                    _discard(self._popen)
+            with handover:
+                abandoned = True
+            if self._popen:
+                _discard(self._popen)
             raise
 
     async def wait(self) -> int:
@@ -152,7 +141,7 @@ class ProcessTree:
             self._signal(force=force)
             waiting = self._members.copy()
             with trio.move_on_at(deadline) as timer:
-                await _poll(ended)
+                await poll(ended)
             if timer.cancelled_caught or trio.current_time() >= deadline:
                 return False
             await self._find_members()  # they may have started others meanwhile
@@ -205,9 +194,10 @@ def _spawn(
     argv: Sequence[str], cwd: str | None, environment: Mapping[str, str], stdin: int, stderr: int
 ) -> subprocess.Popen[bytes]:
     try:
-        command, flags = argv, 0
+        command: Sequence[str] | str = argv
+        flags = 0
         if sys.platform == "win32":
-            command = resolve_for_windows(argv, cwd, environment)
+            command = windows_command_line(resolve_for_windows(argv, cwd, environment))
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
         return subprocess.Popen(
             command,
@@ -268,15 +258,4 @@ async def _wait_for_exit(popen: subprocess.Popen[bytes]) -> None:
                 return await trio.lowlevel.wait_readable(pidfd)
             finally:
                 os.close(pidfd)
-    await trio.to_thread.run_sync(
-        lambda: _exit_status(popen, block=True),
-        abandon_on_cancel=True,
-        limiter=trio.CapacityLimiter(1),
-    )
-
-
-async def _poll(condition: Callable[[], bool]) -> None:
-    delay = 0.001
-    while not condition():
-        await trio.sleep(delay)
-        delay = min(delay * 2, 0.05)
+    await in_thread(lambda: _exit_status(popen, block=True))

@@ -25,7 +25,7 @@ else:
         """Runs `argv` in `cwd`, with `env` laid over our environment or only its essentials."""
 
         _ending: ConnectionClosed | None = None
-        _unread = 0
+        _last_output = b""
 
         def read_nowait(self) -> bytes:
             if self._ending is None:
@@ -36,8 +36,8 @@ else:
                     self._stdout.close()
                     self._note_end_of_stdout()
                 return b""
-            if self._unread > 0 and (data := self._stdout.read()):
-                self._unread -= len(data)
+            if data := self._last_output:
+                self._last_output = b""
                 return data
             raise self._ending
 
@@ -78,7 +78,7 @@ else:
             if self._ending is None:
                 self._ending = error
                 # Whatever is written after this comes from a grandchild, and may never stop.
-                self._unread = self._stdout.unread_bytes()
+                self._last_output = self._stdout.read_waiting()
                 self._ended.set()
                 self._stdin.wake()
                 self._stdout.wake()

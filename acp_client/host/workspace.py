@@ -1,0 +1,83 @@
+"""The folders that a session may use, and the one check that holds a path to them."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+
+from ..errors import INVALID_PARAMS, RpcError
+from ..text import excerpt
+
+T = TypeVar("T")
+
+_LONGEST_PATH = 32_767
+
+
+@attrs.define(eq=False)
+class Workspace:
+    """One session's part of the disk: `cwd` and `roots`, all of them real, absolute paths."""
+
+    session_id: str
+    cwd: Path
+    roots: tuple[Path, ...]
+    tool_timeout_seconds: float = 0
+
+    def resolve(self, path: str | os.PathLike[str]) -> Path:
+        """Return the real form of `path`, which need not exist, or refuse it with `RpcError`.
+
+        Links can change, so call this just before each use. It blocks: call it on a thread.
+        """
+        real = _real_path(os.path.join(self.cwd, path))
+        roots = dict.fromkeys((self.cwd, *self.roots))
+        if real is not None:
+            inside = os.path.normcase(os.path.join(real, ""))
+            if any(inside.startswith(os.path.normcase(os.path.join(root, ""))) for root in roots):
+                return Path(real)
+        # One answer for every cause, so that it tells nothing about what lies outside.
+        raise RpcError(
+            INVALID_PARAMS,
+            f"{quoted(path)} is outside the session's folders, or cannot be resolved."
+            f" Use a path in {' or '.join(map(quoted, roots))}.",
+        )
+
+
+WorkspaceOf = Callable[[Any], Workspace]
+"""Finds the workspace for a request's raw params, or raises `RpcError`."""
+
+
+def _real_path(path: str) -> str | None:
+    with suppress(OSError, ValueError, RecursionError):
+        if len(path) <= _LONGEST_PATH:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                return os.path.realpath(path, strict=True)
+            # The lenient form gives up at a loop or an error, and leaves later links unresolved.
+            real = os.path.realpath(path)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                os.stat(real)
+            if os.path.realpath(real) == real:
+                return real
+    return None
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """Return a path as it should appear in a message."""
+    return f'"{excerpt(os.fspath(path), 500)}"'
+
+
+def decode_params(cls: type[T], params: Any) -> T:
+    """Decode a request's params, or refuse the request."""
+    from ..protocol.convert import DecodeError, decode
+
+    try:
+        return decode(cls, params)
+    except DecodeError as error:
+        raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
+
+
+async def resolved(result: T | Awaitable[T]) -> T:
+    """Return what a function gave, whether it was plain or async."""
+    return await result if inspect.isawaitable(result) else result
