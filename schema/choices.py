@@ -38,6 +38,7 @@ PATCHES = {
     "AgentMessage",
     "AgentThought",
     "CompactionUpdate",
+    "CursorUpdate",
     "SessionInfoUpdate",
     "SessionMessage",
     "SubagentUpdate",
@@ -54,6 +55,9 @@ FLATTENED = {
     "MessageMcpResponse": None,
     "SetSessionConfigOptionRequest": "SessionConfigValueType",
 }
+
+# Unions of plain types that get no name, because null belongs to them in one version only.
+INLINED = {"RequestId"}
 
 # Names for the branches of a union that have no definition to themselves; {} is the tag.
 BRANCH_NAMES = {

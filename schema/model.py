@@ -221,7 +221,7 @@ class _Reader:
             return "any"
         else:
             shape = self._shape(schema)
-            if shape[0] != "either" or "null" in shape or name == "RequestId":
+            if shape[0] != "either" or name in choices.INLINED:
                 return shape
             self._found[own] = Alias(shape)
         return own

@@ -5,8 +5,9 @@ The text is valid but unformatted: `python -m schema` passes it through ruff.
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from acp_client.protocol import wire
@@ -26,14 +27,27 @@ Importing this builds no class. Touching a name builds the few classes of its to
 from typing import TYPE_CHECKING
 
 from {up}_lazy import lazy_namespace
-from ._layout import HOMES
+from ._layout import TABLES
 
 if TYPE_CHECKING:
 {imports}
 else:
-    __getattr__, __dir__ = lazy_namespace(globals(), HOMES)
+    __getattr__, __dir__ = lazy_namespace(globals(), TABLES["homes"])
 
 __all__ = {names!r}
+'''
+
+_LAYOUT = '''# ruff: noqa: E501
+"""Where each model lives and how it is spelled on the wire, for `_shapes`.
+
+As Python literals this would take tens of milliseconds to compile wherever no bytecode is kept.
+"""
+
+import orjson
+
+TABLES = orjson.loads("""{{
+{}
+}}""")
 '''
 
 
@@ -80,6 +94,11 @@ def _topic(name: str) -> str:
 
 def _ordered(fields: dict[str, Field]) -> list[tuple[str, Field]]:
     return sorted(fields.items(), key=lambda f: ("required" not in f[1].flags, f[0] == "_meta"))
+
+
+def _table(name: str, rows: Mapping[str, object]) -> str:
+    lines = ",\n".join(f'  "{key}": {json.dumps(row)}' for key, row in rows.items())
+    return f'"{name}": {{\n{lines}\n}}'
 
 
 def _is_patch(name: str, field: Field) -> bool:
@@ -206,30 +225,22 @@ class _Package:
         return f"stable.{shape}" if shape in self._all else _PYTHON.get(shape, str(shape))
 
     def _layout(self) -> str:
-        homes = (
-            self._homes
-            if self._unstable
-            else self._homes | dict.fromkeys(_HANDWRITTEN, "._markers")
-        )
+        homes = self._homes | dict.fromkeys(() if self._unstable else _HANDWRITTEN, "._markers")
         classes, unions = {}, {}
+        # v1 sends these without a tag, and some agents take any tag to mean another branch.
         untagged = {body.untagged for body in self._all.values() if isinstance(body, Tagged)}
         for name, body in self._own.items():
             match body:
                 case Class(fields, tags):
                     rows = tuple(self._row(name, key, field) for key, field in _ordered(fields))
-                    classes[name] = (() if name in untagged else tuple(tags.items()), rows)
+                    classes[name] = ({} if name in untagged else tags, rows)
                 case Alias(shape):
                     unions[name] = self._shape(shape)
                 case Tagged(key, branches, default):
                     pairs = [(tag, self._shape(shape)) for tag, shape in branches.items()]
                     unions[name] = ("tagged", key, default and self._shape(default), *pairs)
-        return (
-            '"""Where each model lives and how it is spelled on the wire, for `_shapes`."""\n\n'
-            "from typing import Any\n\n"
-            f"HOMES = {homes!r}\n\n"
-            f"CLASSES: dict[str, Any] = {classes!r}\n\n"
-            f"UNIONS: dict[str, Any] = {unions!r}\n"
-        )
+        tables = {"homes": homes, "classes": classes, "unions": unions}
+        return _LAYOUT.format(",\n".join(_table(name, rows) for name, rows in tables.items()))
 
     def _row(self, name: str, key: str, field: Field) -> tuple[str, str, Shape, str]:
         flags = set(field.flags)

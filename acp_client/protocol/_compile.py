@@ -7,7 +7,7 @@ explains nothing. Its source comes from the generated layouts alone, never from 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -30,8 +30,8 @@ _MISFITS = {
 class Branches(dict[str, Decoder]):
     """The decoder for each tag of a union, compiled on first use. Unknown tags are not kept."""
 
-    def __init__(self, pairs: Iterable[tuple[str, Shape]]) -> None:
-        self._shapes = dict(pairs)
+    def __init__(self, union: Any) -> None:
+        self._shapes: dict[str, Shape] = dict(expand(union)[3:])
 
     def __missing__(self, tag: object) -> Decoder:
         if not isinstance(tag, str):
@@ -59,7 +59,7 @@ class _Source:
     """The lines of one function, and the globals that they need."""
 
     def __init__(self, shape: Shape) -> None:
-        self.scope: dict[str, Any] = {"new": object.__new__, "read": read}
+        self.scope: dict[str, Any] = {"read": read}
         self._numbers = count()
         self._home = home(shape)
 
@@ -68,7 +68,6 @@ class _Source:
         if shape in _MISFITS:
             yield f"if {_MISFITS[shape].format(var)}: raise TypeError"
         elif self._inlines(shape):
-            yield f"if type({var}) is not dict: raise TypeError"
             yield from self._model(shape, var)
         elif home(shape):
             yield f"{var} = {self._on_demand(shape)}({var})"
@@ -91,9 +90,8 @@ class _Source:
                 yield "else:"
                 yield from _indent(self.convert(pairs[-1][1], var))
             case ("tagged", key, None, (tag, first), *_):
-                dispatch = f"{var} = {self._bind(Branches(shape[3:]))}[{var}[{key!r}]]({var})"
+                dispatch = f"{var} = {self._bind(Branches(shape))}[{var}[{key!r}]]({var})"
                 if self._inlines(first):
-                    # Only an object can be indexed by a string, so its type needs no check.
                     yield f"if {var}[{key!r}] == {tag!r}:"
                     yield from _indent(self._model(first, var))
                     yield f"else: {dispatch}"
@@ -103,14 +101,17 @@ class _Source:
                 yield f"{var} = read({shape!r}, {var}, '')"
 
     def _inlines(self, shape: Shape) -> bool:
-        """Inlining saves a call, but would build a class early unless it is in the same module."""
-        return self._home is not None and home(shape) == self._home
+        """Inlining saves a call, but must not build a module that may never be needed."""
+        return shape == "TextContent" or (self._home is not None and home(shape) == self._home)
 
     def _model(self, shape: Shape, var: str) -> Iterator[str]:
         # Filling the slots directly takes a third of the time of a call with keywords.
         cls, _, fields = layout(shape)
         model = self._name()
-        yield f"{model} = new({self._bind(cls)})"
+        yield f"{model} = {self._bind(partial(object.__new__, cls))}()"
+        # Only an object can be indexed by a string, so a required key checks the type as well.
+        if not any("required" in field.flags for field in fields):
+            yield f"if type({var}) is not dict: raise TypeError"
         for field in fields:
             yield from self._field(field, var, f"{model}.{field.name}")
         yield f"{var} = {model}"

@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from types import ModuleType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin
 
 import attrs
@@ -54,9 +54,19 @@ class Layout(NamedTuple):
     fields: list[Field]
 
 
-def _tables(name: str) -> tuple[ModuleType, str]:
+def _locate(name: str) -> tuple[str, str]:
     prefix, _, short = name.rpartition(".")
-    return import_module(f"{_PACKAGES[prefix]}._layout"), short
+    return _PACKAGES[prefix], short
+
+
+@cache
+def _tables(package: str) -> dict[str, Any]:
+    tables: dict[str, Any] = import_module(f"{package}._layout").TABLES
+    return tables
+
+
+def _frozen(stored: Any) -> Any:
+    return tuple(map(_frozen, stored)) if isinstance(stored, list) else stored
 
 
 @cache
@@ -64,30 +74,31 @@ def expand(shape: Shape) -> Shape:
     """The structure of a named union. Any other shape stays as it is."""
     if isinstance(shape, tuple):
         return shape
-    tables, short = _tables(shape)
-    expanded: Shape = tables.UNIONS.get(short, shape)
+    package, short = _locate(shape)
+    expanded: Shape = _frozen(_tables(package)["unions"].get(short, shape))
     return expanded
 
 
-def home(shape: Shape) -> tuple[str, str] | None:
-    """Where a class is defined, without building it. None for any other shape."""
+def home(shape: Shape) -> str | None:
+    """The module of a class, found without building it. None for any other shape."""
     if isinstance(shape, tuple):
         return None
-    tables, short = _tables(shape)
-    return (tables.__name__, tables.HOMES[short]) if short in tables.CLASSES else None
+    package, short = _locate(shape)
+    tables = _tables(package)
+    return f"{package}.{tables['homes'][short]}" if short in tables["classes"] else None
 
 
 @cache
 def layout(name: str) -> Layout:
-    tables, short = _tables(name)
-    cls = getattr(import_module(tables.__name__.rpartition(".")[0]), short)
-    tags, rows = tables.CLASSES[short]
+    package, short = _locate(name)
+    cls = getattr(import_module(package), short)
+    tags, rows = _tables(package)["classes"][short]
     defaults = {field.name: field.default for field in attrs.fields(cls)}
     fields = [
-        Field(attr, key, shape, flags.split(), defaults[attr], _factory(defaults[attr]))
+        Field(attr, key, _frozen(shape), flags.split(), defaults[attr], _factory(defaults[attr]))
         for attr, key, shape, flags in rows
     ]
-    return Layout(cls, dict(tags), fields)
+    return Layout(cls, tags, fields)
 
 
 def _factory(default: object) -> Callable[[], Any] | None:
@@ -125,9 +136,9 @@ def _union(members: tuple[Any, ...]) -> Shape:
     shapes = dict.fromkeys(shape_of(member) for member in members if member is not Unknown)
     unstable = any(isinstance(shape, str) and "." in shape for shape in shapes)
     for prefix in ("", "unstable.") if unstable else ("",):
-        for short in _tables(prefix)[0].UNIONS:
+        for short in _tables(_locate(prefix)[0])["unions"]:
             if _members(prefix + short) == shapes.keys():
-                return prefix + short
+                return f"{prefix}{short}"
     if Unknown in members:
         raise TypeError("a union with Unknown must be one of the models' own, such as ContentBlock")
     return ("either", *shapes) if len(shapes) > 1 else next(iter(shapes))

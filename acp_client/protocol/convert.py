@@ -14,7 +14,7 @@ import cattrs
 from ._compile import Branches, compiled
 from ._markers import UNSET, Unknown
 from ._read import DecodeError, logger, read
-from ._shapes import expand, layout, name_of, shape_of
+from ._shapes import layout, name_of, shape_of
 
 if TYPE_CHECKING:
     from .models import SessionUpdate
@@ -32,8 +32,9 @@ __all__ = [
 T = TypeVar("T")
 
 _UPDATE_TAG = "sessionUpdate"
+_FLAWS = (TypeError, KeyError, DecodeError)
 
-UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches(expand("SessionUpdate")[3:])
+UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches("SessionUpdate")
 """The fast decoder for each kind of update. It raises on any flaw: then call `decode_update`."""
 
 
@@ -69,12 +70,9 @@ def encode(model: object) -> dict[str, Any]:
     return encoded
 
 
-_FLAWS = (TypeError, KeyError, DecodeError)
-
-
 def _structure_hook(form: Any) -> Callable[[Any, Any], Any]:
     shape = shape_of(form)
-    root = shape if isinstance(shape, str) else "value"
+    root = shape if isinstance(shape, str) and not shape.islower() else "value"
     used = False
 
     def structure(raw: Any, _: Any) -> Any:
@@ -127,5 +125,8 @@ def _nested(value: Any, *, is_update: bool = False) -> Any:
 
 converter = cattrs.BaseConverter()
 converter.register_structure_hook_factory(lambda _: True, _structure_hook)
+# cattrs has hooks of its own for these, which come first and would coerce.
+for _plain in (str, int, float, bool):
+    converter.register_structure_hook(_plain, _structure_hook(_plain))
 converter.register_unstructure_hook_factory(attrs.has, _unstructure_hook)
 converter.register_unstructure_hook(Unknown, lambda unknown: unknown.raw)

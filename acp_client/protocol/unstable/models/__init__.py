@@ -7,7 +7,7 @@ Importing this builds no class. Touching a name builds the few classes of its to
 from typing import TYPE_CHECKING
 
 from ..._lazy import lazy_namespace
-from ._layout import HOMES
+from ._layout import TABLES
 
 if TYPE_CHECKING:
     from ._agent_capabilities import (
@@ -121,7 +121,7 @@ if TYPE_CHECKING:
     )
     from ._updates import SessionUpdate
 else:
-    __getattr__, __dir__ = lazy_namespace(globals(), HOMES)
+    __getattr__, __dir__ = lazy_namespace(globals(), TABLES["homes"])
 
 __all__ = [
     "AgentCapabilities",

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import attrs
 
-from ..._markers import Unknown
+from ..._markers import UNSET, Unknown, Unset
 from .. import models
 
 CursorAnchorPosition: TypeAlias = Literal["before", "after"] | str
@@ -55,11 +55,13 @@ class CursorToolCallAnchor:
 
 @attrs.define(kw_only=True)
 class CursorUpdate:
+    """A patch: `UNSET` keeps the old value, and None clears it."""
+
     session_update: ClassVar[Literal["cursor_update"]] = "cursor_update"
     cursor_id: str
-    capabilities: models.CursorCapabilities | None = None
-    anchor: CursorAnchor | None = None
-    meta: dict[str, Any] | None = None
+    capabilities: models.CursorCapabilities | Unset | None = UNSET
+    anchor: CursorAnchor | Unset | None = UNSET
+    meta: dict[str, Any] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
