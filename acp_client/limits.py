@@ -20,7 +20,7 @@ class Limits:
     """Unread updates at which reading stops, unless someone else waits on the connection."""
     max_backlog_bytes: int = 128 * MIB
     """Unread updates at which their consumer fails with `SlowConsumer`."""
-    history_entries: int = 2000
+    history_entries: int = 10_000
     """Messages and tool calls that `session.state` keeps."""
     history_bytes: int = 16 * MIB
     """The size of those entries, counting a character of message text as one byte."""
@@ -43,6 +43,8 @@ class Limits:
     """What the agent gets, once, after such a late wake."""
     idle_settle_seconds: float = 1
     """The quiet after which a v2 `idle` ends a turn that never reported `running`."""
+    replay_settle_seconds: float = 0.25
+    """The quiet after a load's result that shows its replay to be over."""
     handler_seconds: float = 60
     """The watchdog on file work, search and extension handlers."""
     search_seconds: float = 30

@@ -1,0 +1,1 @@
+"""Agents by name: the config file, built-in commands and quirks. Data only."""

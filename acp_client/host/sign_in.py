@@ -1,0 +1,70 @@
+"""Terminal sign-in: the agent's own command, run again where a person can type."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+import trio
+
+from ..errors import AcpError
+from ..text import excerpt
+
+if TYPE_CHECKING:
+    from ..protocol.models import AuthMethodTerminal
+    from ..transport.stdio import StdioTransport
+
+SignInHandler: TypeAlias = Callable[["SignInCommand"], int | Awaitable[int]]
+"""Runs the command in an interactive terminal, without a shell, and returns its exit status."""
+
+_RISKY = re.compile(
+    r"^(LD_|DYLD_|NODE_|NPM_|PYTHON|RUBY|PERL|JAVA_|GIT_|XDG_|UV_|PIP_)"
+    r"|^(PATH|PATHEXT|HOME|SHELL|COMSPEC|ENV|BASH_ENV|ZDOTDIR|IFS|BROWSER)$"
+    r"|PROXY|SSL|TLS|CERT|CA_BUNDLE",
+    re.I,
+)
+
+
+@attrs.frozen
+class SignInCommand:
+    """Show `added_args` and `added_env` before running it: they come from the agent."""
+
+    name: str
+    argv: list[str] = attrs.field(repr=False)
+    env: Mapping[str, str] = attrs.field(repr=False)
+    """The whole environment."""
+    cwd: str | os.PathLike[str] | None
+    added_args: list[str]
+    added_env: Mapping[str, str] = attrs.field(repr=False)
+
+    @property
+    def risky_variables(self) -> list[str]:
+        """Added variables that change lookup, loading, start-up, proxies or TLS. Ask first."""
+        return [name for name in self.added_env if _RISKY.search(name)]
+
+
+async def run_sign_in(
+    handler: SignInHandler, agent: StdioTransport, method: AuthMethodTerminal
+) -> None:
+    argv, env = [*agent.argv, *method.args], {**agent.environment, **method.env}
+    outcome = handler(SignInCommand(method.name, argv, env, agent.cwd, method.args, method.env))
+    status = await outcome if isinstance(outcome, Awaitable) else outcome
+    if type(status) is not int or status != 0:
+        raise AcpError(f"Signing in with {excerpt(method.name)} ended with status {status!r}.")
+
+
+async def sign_in_here(command: SignInCommand) -> int:
+    """Run the sign-in in this process's own terminal."""
+    if risky := command.risky_variables:
+        raise AcpError(
+            f"The agent wants its sign-in run with {excerpt(', '.join(risky))} changed. To allow "
+            "that, pass a sign_in handler of your own that asks the user."
+        )
+    # It stays in our process group, since only that group may read the terminal.
+    finished = await trio.run_process(
+        command.argv, stdin=None, env=command.env, cwd=command.cwd, check=False
+    )
+    return finished.returncode

@@ -1,0 +1,62 @@
+"""The keyword arguments of the public calls, declared once for all three interfaces."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from .timeouts import TimerOptions
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+    from .host.elicitation import FormHandler, UrlHandler
+    from .host.files import Files, LocalFiles
+    from .host.permissions import Policy
+    from .host.sign_in import SignInHandler
+    from .host.terminals import Terminals
+    from .limits import Limits
+    from .protocol.models import McpServer
+    from .transport.base import Transport
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Agent: TypeAlias = "Sequence[StrPath] | str | Transport"
+"""An argv list, a configured name, a `ws(s)://` or `http(s)://` URL, or a transport."""
+Meta: TypeAlias = Mapping[str, object]
+
+
+class ConnectionOptions(TimerOptions, total=False):
+    cwd: StrPath | None
+    env: Mapping[str, str] | None
+    inherit_env: bool
+    headers: Mapping[str, str] | None
+    config: StrPath | None
+    record: StrPath | None
+    limits: Limits | None
+    handlers: Mapping[str, Callable[[Any], object]] | None
+
+
+class ClientOptions(ConnectionOptions, total=False):
+    startup_timeout_ms: float | None
+    protocol_version: Literal[1, 2]
+    permissions: Policy
+    files: bool | LocalFiles | Files
+    terminals: bool | Terminals
+    elicit_form: FormHandler | None
+    elicit_url: UrlHandler | None
+    sign_in: SignInHandler | None
+    trace: bool | TracerProvider
+    meta: Meta | None
+    capabilities_meta: Meta | None
+
+
+class CallOptions(TimerOptions, total=False):
+    meta: Meta | None
+
+
+class SessionOptions(CallOptions, total=False):
+    additional_directories: Sequence[StrPath]
+    mcp_servers: Sequence[McpServer | Mapping[str, object]]
+    system_prompt: str | None
+    system_prompt_mode: Literal["append", "override"]

@@ -1,0 +1,68 @@
+"""Checks a prompt against what the agent accepts, and puts it in wire form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import attrs
+import orjson
+
+from .protocol import models
+from .protocol.convert import DecodeError, decode_as, encode
+
+if TYPE_CHECKING:
+    from .options import Meta
+    from .protocol.dialect import Dialect, Raw
+    from .protocol.features import Feature
+
+Block: TypeAlias = "str | os.PathLike[str] | models.ContentBlock | Mapping[str, object]"
+"""Text, a path to link to, a content block, or a content block in wire form."""
+Prompt: TypeAlias = "Block | Sequence[Block]"
+
+_GATES: dict[str, Feature] = {"image": "image", "audio": "audio", "resource": "embedded_context"}
+
+
+class PreparedPrompt(NamedTuple):
+    params: Raw
+    text: str
+    attachments: list[models.ContentBlock]
+    size: int
+
+
+def prepare(prompt: Prompt, meta: Meta | None, dialect: Dialect) -> PreparedPrompt:
+    params: Raw = {} if meta is None else {"_meta": dict(meta)}
+    if isinstance(prompt, str):
+        params["prompt"] = [{"type": "text", "text": prompt}]
+        return PreparedPrompt(params, prompt, [], len(prompt))
+    is_list = isinstance(prompt, Sequence) and not isinstance(prompt, bytes)
+    wire = params["prompt"] = [_wire_form(b) for b in (prompt if is_list else [prompt])]  # type: ignore[union-attr]
+    if not wire:
+        raise ValueError("A prompt needs at least one block.")
+    try:
+        blocks: list[models.ContentBlock] = decode_as(list[models.ContentBlock], wire)
+    except DecodeError as error:
+        raise ValueError(f"The prompt has a malformed block: {error}") from None
+    for block in wire:
+        if feature := _GATES.get(block.get("type", "")):
+            dialect.require(feature, f"{block['type']} blocks", "Send content.link(path) instead.")
+    text = "\n".join(block.text for block in blocks if isinstance(block, models.TextContent))
+    attachments = [block for block in blocks if not isinstance(block, models.TextContent)]
+    return PreparedPrompt(params, text, list(attachments), len(orjson.dumps(wire)))
+
+
+def _wire_form(block: object) -> Raw:
+    if isinstance(block, str):
+        return {"type": "text", "text": block}
+    if isinstance(block, os.PathLike):
+        from .content import link
+
+        block = link(block)
+    if isinstance(block, Mapping):
+        return dict(block)
+    if attrs.has(type(block)):
+        return encode(block)
+    raise TypeError(
+        f"A prompt is a string, a content block or a list of them, not {type(block).__name__}."
+    )

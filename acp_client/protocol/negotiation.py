@@ -1,0 +1,78 @@
+"""The `initialize` request, and the dialect that its result settles on. No I/O."""
+
+from typing import Any
+
+import attrs
+
+from ..errors import INVALID_PARAMS, INVALID_REQUEST, ProtocolError, RpcError
+from ..text import excerpt
+from ..version import __version__
+from .dialect import Dialect, Raw
+
+VERSIONS = (1, 2)
+_UNSUPPORTED_VERSION = -32022
+
+
+@attrs.frozen
+class Offer:
+    """What is switched on, and so is advertised."""
+
+    read_files: bool
+    write_files: bool
+    terminals: bool
+    forms: bool
+    urls: bool
+    terminal_sign_in: bool
+    meta: Raw | None = None
+    capabilities_meta: Raw | None = None
+
+
+def initialize_params(version: int, offer: Offer) -> Raw:
+    """For v2, carry both versions' keys, so that a v1 agent still sees what we offer."""
+    info = {"name": "acp-client", "version": __version__}
+    modes: Raw = {mode: {} for mode, on in (("form", offer.forms), ("url", offer.urls)) if on}
+    shared: Raw = {"elicitation": modes} if modes else {}
+    if offer.capabilities_meta is not None:
+        shared["_meta"] = offer.capabilities_meta
+    params: Raw = {
+        "protocolVersion": version,
+        "clientInfo": info,
+        "clientCapabilities": {
+            "fs": {"readTextFile": offer.read_files, "writeTextFile": offer.write_files},
+            "terminal": offer.terminals,
+            "auth": {"terminal": offer.terminal_sign_in},
+            # The session state keeps all of these.
+            "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
+            "plan": {},
+            "subagents": {},
+            **shared,
+        },
+    }
+    if version == 2:
+        auth: Raw = {"auth": {"terminal": {}}} if offer.terminal_sign_in else {}
+        params |= {"info": info, "capabilities": auth | shared}
+    if offer.meta is not None:
+        params["_meta"] = offer.meta
+    return params
+
+
+def may_retry_as_v1(version: int, error: RpcError) -> bool:
+    return version > 1 and error.code in (_UNSUPPORTED_VERSION, INVALID_PARAMS, INVALID_REQUEST)
+
+
+def choose_dialect(asked: int, result: Any) -> Dialect:
+    answered = result.get("protocolVersion") if isinstance(result, dict) else None
+    if type(answered) is not int:
+        raise ProtocolError("The agent's response to initialize has no integer protocolVersion.")
+    # Some v1 agents echo whatever version they are asked for, so the body decides.
+    if answered == 1 or (answered == 2 and not {"info", "capabilities"} & result.keys()):
+        return Dialect(result)
+    if answered == asked == 2:
+        from .v2 import DialectV2
+
+        return DialectV2(result)
+    advice = "Pass protocol_version=2." if answered == 2 else "This client speaks 1 and 2."
+    raise ProtocolError(
+        f"The agent answered with protocol version {excerpt(str(answered))} when asked for "
+        f"{asked}. {advice}"
+    )

@@ -1,0 +1,188 @@
+"""Protocol v2, where it differs from v1. No I/O.
+
+Payloads that only spell a v1 thing differently are respelt before they are decoded, so that a
+program meets one set of classes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..errors import INTERNAL_ERROR, RpcError
+from . import models
+from .convert import UPDATE_DECODERS, decode
+from .dialect import CLEARED, Decoders, Dialect, Ending, Raw, Setup, TurnEnd
+
+if TYPE_CHECKING:
+    from .models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
+
+_BUSY = ("running", "requires_action")
+_SPELLS_FOR_A_DOUBTFUL_IDLE = 10
+
+# In a v2 patch null resets a field, and in `ToolCallUpdate` None keeps it.
+_TOOL_CALL_RESETS: Raw = {
+    "title": "",
+    "name": "",
+    "kind": "other",
+    "status": "pending",
+    "content": [],
+    "locations": [],
+    "capabilities": {},
+    "rawInput": CLEARED,
+    "rawOutput": CLEARED,
+}
+
+
+def _with_resets(patch: Any) -> Any:
+    if isinstance(patch, dict) and None in patch.values():
+        return {k: _TOOL_CALL_RESETS.get(k) if v is None else v for k, v in patch.items()}
+    return patch
+
+
+def _renamed(items: Any, old: str, new: str) -> Any:
+    if not isinstance(items, list):
+        return items
+    return [{**i, new: i[old]} if isinstance(i, dict) and old in i else i for i in items]
+
+
+def _options_in_v1_spelling(holder: Raw) -> Raw:
+    options = _renamed(holder.get("configOptions"), "configId", "id")
+    for option in options if isinstance(options, list) else ():
+        if isinstance(option, dict) and "options" in option:
+            option["options"] = _renamed(option["options"], "groupId", "group")
+    return {**holder, "configOptions": options}
+
+
+class _SessionDecoders(dict[str, Callable[[Any], "SessionUpdate"]]):
+    def __init__(self, is_announced: Callable[[str], bool]) -> None:
+        super().__init__(
+            tool_call_update=self._tool_call,
+            usage_update=self._usage,
+            config_option_update=self._config_options,
+        )
+        self._is_announced = is_announced
+        self._last_usage: Raw = {}
+
+    def __missing__(self, tag: str) -> Callable[[Any], SessionUpdate]:
+        decoder = UPDATE_DECODERS[tag]
+        if tag in UPDATE_DECODERS:
+            self[tag] = decoder
+        return decoder
+
+    def _tool_call(self, raw: Raw) -> SessionUpdate:
+        if self._is_announced(raw["toolCallId"]):
+            return UPDATE_DECODERS["tool_call_update"](_with_resets(raw))
+        fields = {key: value for key, value in raw.items() if value is not None}
+        return UPDATE_DECODERS["tool_call"]({"title": "", **fields})
+
+    def _usage(self, raw: Raw) -> SessionUpdate:
+        merged = {k: v for k, v in {**self._last_usage, **raw}.items() if v is not None}
+        update = UPDATE_DECODERS["usage_update"]({"used": 0, "size": 0, **merged})
+        self._last_usage = {key: merged[key] for key in ("used", "size", "cost") if key in merged}
+        return update
+
+    def _config_options(self, raw: Raw) -> SessionUpdate:
+        return UPDATE_DECODERS["config_option_update"](_options_in_v1_spelling(raw))
+
+
+class _TurnEndV2(TurnEnd):
+    """A turn ends with the prompt's receipt and an `idle` that follows work, in either order."""
+
+    def __init__(self, reported_state: str | None, reports_running: bool) -> None:
+        self._behind_earlier_work = self._working = reported_state in _BUSY
+        self._reports_running = reports_running
+        self._received = self._inserted = self._worked = False
+        self._idle: IdleStateUpdate | None = None
+
+    def answered(self, result: Any) -> None:
+        self._received = self._inserted = True
+
+    def observed(self, update: SessionUpdate) -> bool:
+        state = getattr(update, "state", None)
+        if state is None:
+            self._inserted = True  # the echo of the prompt
+        elif state in _BUSY:
+            self._working, self._idle = True, None
+        elif isinstance(update, models.IdleStateUpdate):
+            worked, self._working = self._working, False
+            if worked and self._behind_earlier_work and not self._inserted:
+                self._behind_earlier_work = False
+                return True
+            if worked:
+                self._idle, self._worked = update, True
+            elif self._inserted and update.stop_reason and self._idle is None:
+                self._idle, self._worked = update, False
+        return False
+
+    def ending(self, cancelled: bool, produced: bool) -> Ending | None:
+        if not self._received or self._working:
+            return None
+        idle = self._idle
+        if idle is None:
+            # No idle is owed for a cancel that found nothing running.
+            return Ending("cancelled", quiet_spells=1) if cancelled else None
+        if self._worked:
+            spells = 0
+        elif self._reports_running and not (produced or cancelled):
+            spells = _SPELLS_FOR_A_DOUBTFUL_IDLE  # most likely the last turn's idle, repeated
+        else:
+            spells = 1
+        error = None
+        if idle.stop_reason == "error":
+            cause = idle.error or models.Error(code=INTERNAL_ERROR, message="The turn failed")
+            error = RpcError(cause.code, cause.message, cause.data)
+        stop_reason = idle.stop_reason or ("cancelled" if cancelled else "end_turn")
+        return Ending(stop_reason, idle.usage, idle.meta, error, spells)
+
+
+class DialectV2(Dialect):
+    version = 2
+    login = "auth/login"
+    logout = "auth/logout"
+    marks_replay_end = True
+    _info_key = "info"
+
+    def _raw_auth_methods(self) -> Any:
+        methods = _renamed(super()._raw_auth_methods(), "methodId", "id")
+        for method in methods if isinstance(methods, list) else ():
+            if isinstance(method, dict):
+                if method.get("type") == "agent":
+                    del method["type"]
+                if isinstance(pairs := method.get("env"), list):
+                    method["env"] = {
+                        str(p.get("name")): p.get("value") for p in pairs if isinstance(p, dict)
+                    }
+        return methods
+
+    def setup_request(self, setup: Setup, params: Raw) -> tuple[str, Raw]:
+        params = {**params, "mcpServers": [{"type": "stdio", **s} for s in params["mcpServers"]]}
+        if setup == "load":
+            return "session/resume", {**params, "replayFrom": {"type": "start"}}
+        return super().setup_request(setup, params)
+
+    def config_options(self, result: Raw) -> list[SessionConfigOption]:
+        return super().config_options(_options_in_v1_spelling(result))
+
+    def config_value(self, value: str | bool) -> Raw:
+        return {"type": "id", **super().config_value(value)}
+
+    def has_more_pages(self, cursor: str | None) -> bool:
+        return cursor is not None
+
+    def update_decoders(self, is_announced: Callable[[str], bool]) -> Decoders:
+        return _SessionDecoders(is_announced)
+
+    def turn_end(self, reported_state: str | None, reports_running: bool) -> TurnEnd:
+        return _TurnEndV2(reported_state, reports_running)
+
+    def permission_subject(self, params: Raw) -> ToolCallUpdate:
+        subject = params.get("subject")
+        subject = subject if isinstance(subject, dict) else {}
+        if subject.get("type") == "tool_call":
+            return decode(models.ToolCallUpdate, _with_resets(subject.get("toolCall")))
+        call = {"toolCallId": "", "title": params.get("title")}
+        if subject.get("type") == "command":
+            raw_input = {"command": subject.get("command"), "cwd": subject.get("cwd")}
+            call |= {"kind": "execute", "rawInput": raw_input}
+        return decode(models.ToolCallUpdate, call)

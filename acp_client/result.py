@@ -1,0 +1,27 @@
+"""What a turn came to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+if TYPE_CHECKING:
+    from .entries import ToolCallState
+    from .protocol.models import Cost, StopReason, Usage
+
+
+@attrs.define(weakref_slot=False)
+class TurnResult:
+    """A copy, which later updates do not change."""
+
+    stop_reason: StopReason | None = None
+    """None in the `partial` of an error, since the turn had not ended."""
+    text: str = ""
+    """The agent's messages, joined. Thoughts are left out."""
+    tool_calls: list[ToolCallState] = attrs.Factory(list)
+    usage: Usage | None = None
+    """The turn's tokens, if the agent reported them."""
+    cost: Cost | None = None
+    """How much the session's cost grew during the turn, if that is known."""
+    meta: dict[str, object] | None = None

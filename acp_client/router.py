@@ -1,0 +1,191 @@
+"""The table of a connection's sessions: it finds the channel for each message."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from .channel import Channel
+from .errors import NOT_FOUND, AcpError, ProtocolError, RpcError, SessionClosed
+from .protocol import models
+from .protocol.keys import session_id_of
+from .text import excerpt
+
+if TYPE_CHECKING:
+    from .host.workspace import Workspace
+    from .link import Link
+    from .timeouts import Timeouts
+
+logger = logging.getLogger("acp_client")
+
+_SPARE_EARLY_SESSIONS = 16
+_REMEMBERED_CLOSED = 1000
+_MAX_CHILDREN = 1000
+
+
+class Router:
+    def __init__(self, link: Link) -> None:
+        self.channels: dict[str, Channel] = {}
+        self._link = link
+        self._setups: list[Workspace] = []  # of sessions whose id we do not know yet
+        self._early: dict[str, Channel] = {}  # traffic that may prove to be theirs
+        self._closed: dict[str, None] = {}
+
+    def deliver(self, params: Any, size: int) -> None:
+        try:
+            channel = self.channels[params["sessionId"]]
+            update = params["update"]
+        except (KeyError, TypeError):
+            self._deliver_stray(params, size)
+        else:
+            channel.deliver(update, size)
+
+    def mend(self, message: dict[str, Any]) -> None:
+        from .halves import Halves
+
+        params: Any = message.get("params")
+        if message.get("method") == "session/update" and (channel := self.find(params)):
+            Halves.mend(channel, params.get("update"))
+
+    def find(self, params: Any) -> Channel | None:
+        """Return the channel that `params` name, making one if it may be a session being set up."""
+        session_id = session_id_of(params)
+        if session_id is None:
+            return None
+        channel = self.channels.get(session_id) or self._early.get(session_id)
+        has_room = len(self._early) < len(self._setups) + _SPARE_EARLY_SESSIONS
+        if channel is None and self._setups and has_room and session_id not in self._closed:
+            # Until the result says which set-up it is, it may touch only what all of them may.
+            roots = set.intersection(*(set(setup.roots) for setup in self._setups))
+            workspace = attrs.evolve(self._setups[0], session_id=session_id, roots=tuple(roots))
+            channel = Channel(self._link, workspace, self._link.connection.timeouts)
+            self._early[session_id] = channel
+        return channel
+
+    def was_closed(self, params: Any) -> bool:
+        return session_id_of(params) in self._closed
+
+    def workspace_of(self, params: Any) -> Workspace:
+        if channel := self.find(params):
+            return channel.workspace
+        raise RpcError(NOT_FOUND, "Unknown session", {"sessionId": session_id_of(params)})
+
+    def has_healthy_session(self, besides: Channel) -> bool:
+        return bool(self._setups) or any(
+            channel is not besides and channel.parent is None and channel.stuck is None
+            for channel in self.channels.values()
+        )
+
+    @contextmanager
+    def expecting(self, workspace: Workspace) -> Iterator[None]:
+        """Keep the traffic of unknown sessions while a request that creates one is pending."""
+        self._setups.append(workspace)
+        try:
+            yield
+        finally:
+            self._setups.remove(workspace)
+            if not self._setups:
+                for channel in list(self._early.values()):
+                    logger.warning("Traffic for the unknown session %s", excerpt(channel.id))
+                    self.close(channel, SessionClosed("The session was never set up."))
+
+    def adopt(self, session_id: str, workspace: Workspace, timeouts: Timeouts) -> Channel:
+        """Register a new session, with whatever came for it early."""
+        if session_id in self.channels:
+            raise ProtocolError(f"The agent gave a second session the id {excerpt(session_id)}.")
+        channel = self._early.pop(session_id, None)
+        if channel is None:
+            channel = Channel(self._link, attrs.evolve(workspace, session_id=session_id), timeouts)
+        channel.workspace.cwd, channel.workspace.roots = workspace.cwd, workspace.roots
+        channel.timeouts = timeouts
+        self._closed.pop(session_id, None)
+        self.channels[session_id] = channel
+        return channel
+
+    @contextmanager
+    def restoring(self, workspace: Workspace, timeouts: Timeouts) -> Iterator[Channel]:
+        """Route a session's replay to a fresh channel. If that fails, any older one stays."""
+        session_id = workspace.session_id
+        older = self.channels.get(session_id)
+        if older is not None and (older.turn is not None or older.session is None):
+            raise AcpError(f"Session {excerpt(session_id)} is busy, and cannot be restored now.")
+        for child in list(older.children.values()) if older else ():
+            self.close(child, SessionClosed("The subagent's parent was loaded or resumed again."))
+        self.channels.pop(session_id, None)
+        channel = self.adopt(session_id, workspace, timeouts)
+        channel.restored = True
+        try:
+            yield channel
+        except BaseException:
+            self.close(channel, SessionClosed("The session could not be restored."))
+            if older is not None and self._link.connection.error is not None:
+                older.close(self._link.connection.error)
+            elif older is not None:
+                self._closed.pop(session_id, None)
+                self.channels[session_id] = older
+            raise
+        if older is not None:
+            older.close(SessionClosed("The session was loaded or resumed again: use the new one."))
+
+    def update_child(self, parent: Channel, update: models.SubagentUpdate) -> None:
+        child = parent.children.get(update.session_id) or self._add_child(parent, update.session_id)
+        if child is None:
+            return
+        if update.title is not models.UNSET:
+            child.state.title = update.title
+        if update.description is not models.UNSET:
+            child.state.description = update.description
+        if update.capabilities is not models.UNSET:
+            child.can_cancel = bool(update.capabilities and update.capabilities.cancel)
+        if update.state is not models.UNSET:
+            child.state.set_activity(update.state)
+
+    def close(self, channel: Channel, error: AcpError) -> None:
+        """Drop a session and its children, and release what they hold on this side."""
+        connection = self._link.connection
+        connection.server.cancel_key(channel.id)
+        family = [channel]
+        for member in family:
+            family += member.children.values()
+            for table in (self.channels, self._early):
+                if table.get(member.id) is member:
+                    del table[member.id]
+                    connection.timer.clock.parents.pop(member.id, None)
+                    self._closed[member.id] = None
+                    self._link.release(member.id)
+            member.close(error)
+        if channel.parent is not None:
+            channel.parent.children.pop(channel.id, None)
+        while len(self._closed) > _REMEMBERED_CLOSED:
+            del self._closed[next(iter(self._closed))]
+
+    def close_all(self, error: AcpError) -> None:
+        for channel in [*self.channels.values(), *self._early.values()]:
+            channel.close(error)
+
+    def _add_child(self, parent: Channel, child_id: str) -> Channel | None:
+        clock = self._link.connection.timer.clock
+        if child_id in self.channels or child_id in clock.lineage(parent.id):
+            logger.warning("The subagent %s has the id of another session.", excerpt(child_id))
+            return None
+        if len(parent.children) >= _MAX_CHILDREN:
+            oldest = next(iter(parent.children.values()))
+            self.close(oldest, SessionClosed(f"Only the last {_MAX_CHILDREN} subagents are kept."))
+        # A child has its parent's roots, whatever directories it reports.
+        child = parent.children[child_id] = self.adopt(child_id, parent.workspace, parent.timeouts)
+        child.parent, child.can_cancel = parent, False
+        clock.parents[child_id] = parent.id
+        return child
+
+    def _deliver_stray(self, params: Any, size: int) -> None:
+        if channel := self.find(params):
+            channel.deliver(params.get("update", params), size)
+        else:
+            level = logging.DEBUG if self.was_closed(params) else logging.WARNING
+            logger.log(
+                level, "An update for no open session: %s", excerpt(str(session_id_of(params)))
+            )

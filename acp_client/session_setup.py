@@ -1,0 +1,127 @@
+"""Sets a session up: by creating, loading, resuming or forking it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import ProtocolError
+from .host.workspace import Workspace
+from .options import SessionOptions, StrPath
+from .protocol.convert import encode
+from .session import Session
+from .timeouts import check_names, timers_in
+
+if TYPE_CHECKING:
+    from .channel import Channel
+    from .link import Link
+    from .protocol.dialect import Raw, Setup
+    from .protocol.features import Feature
+
+logger = logging.getLogger("acp_client")
+
+_MCP_GATES: dict[str, Feature] = {"stdio": "mcp_stdio", "http": "mcp_http", "sse": "mcp_sse"}
+
+
+def real_path(path: StrPath) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+async def set_up(
+    link: Link, setup: Setup, cwd: StrPath, options: SessionOptions, fields: Raw
+) -> Session:
+    check_names("A session", options, SessionOptions)
+    timeouts = link.connection.timeouts.override("set on the session", **timers_in(options))
+    directories = options.get("additional_directories", ())
+    if isinstance(directories, str | os.PathLike):
+        raise TypeError("additional_directories must be a list of paths, not one path.")
+    roots = tuple(dict.fromkeys(map(real_path, (cwd, *directories))))
+    workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
+    method, params = link.dialect.setup_request(setup, _params(link, roots, options) | fields)
+
+    def finish(channel: Channel, result: Any) -> Session:
+        result = result if isinstance(result, dict) else {}
+        channel.state.set_up(result, link.dialect)
+        return Session(channel, result)
+
+    def adopt(result: Any) -> Session:
+        session_id = result.get("sessionId") if isinstance(result, dict) else None
+        if not isinstance(session_id, str):
+            raise ProtocolError(f"The agent's response to {method} has no sessionId.")
+        channel = link.router.adopt(session_id, workspace, timeouts)
+        channel.restored = setup == "fork"
+        return finish(channel, result)
+
+    if setup in ("new", "fork"):
+        with link.router.expecting(workspace):
+            session: Session = await link.call(method, params, timeouts, adopt)
+    else:
+        with link.router.restoring(workspace, timeouts) as channel:
+
+            def restored(result: Any) -> Session:
+                if not link.dialect.marks_replay_end:
+                    channel.forget_child_activity()
+                return finish(channel, result)
+
+            session = await link.call(method, params, timeouts, restored)
+            if setup == "load":
+                await channel.wait_for_replay()
+    if timeouts.silence is not link.connection.timeouts.silence:
+        logger.info("Session timer: %s", timeouts.silence)
+    return session
+
+
+def _params(link: Link, roots: tuple[Path, ...], options: SessionOptions) -> Raw:
+    dialect = link.dialect
+    servers = [_mcp_server(link, server) for server in options.get("mcp_servers", ())]
+    params: Raw = {"cwd": str(roots[0]), "mcpServers": servers}
+    if roots[1:]:
+        dialect.require("additional_directories", "additional directories")
+        params["additionalDirectories"] = [str(root) for root in roots[1:]]
+    mode = options.get("system_prompt_mode", "append")
+    if mode not in ("append", "override"):
+        raise ValueError(f'system_prompt_mode must be "append" or "override", not {mode!r}.')
+    if text := options.get("system_prompt"):
+        dialect.require("system_prompt", "a system prompt")
+        if mode == "override":
+            dialect.require("system_prompt_override", "overriding its system prompt")
+        params["systemPrompt"] = {"mode": mode, "content": [{"type": "text", "text": text}]}
+    if (meta := options.get("meta")) is not None:
+        params["_meta"] = dict(meta)
+    return params
+
+
+def _mcp_server(link: Link, server: object) -> Raw:
+    raw: Raw = dict(server) if isinstance(server, Mapping) else encode(server)
+    kind = raw.pop("type") if raw.get("type") == "stdio" else raw.get("type", "stdio")
+    where, secrets = ("command", "env") if kind == "stdio" else ("url", "headers")
+    pairs = raw.setdefault(secrets, [])
+    is_well_formed = isinstance(pairs, list) and all(
+        isinstance(pair, Mapping) and isinstance(pair.get("value"), str) for pair in pairs
+    )
+    if kind not in _MCP_GATES or not (is_well_formed and raw.get("name") and raw.get(where)):
+        raise ValueError(
+            f"The MCP server {raw.get('name')!r} is malformed. Build it with content.mcp_stdio or "
+            "content.mcp_http."
+        )
+    link.dialect.require(_MCP_GATES[kind], f"MCP servers over {kind}")
+    link.connection.secrets.update(pair["value"] for pair in pairs)
+    if kind == "stdio":
+        raw.setdefault("args", [])
+        raw["command"] = _absolute_command(os.fspath(raw["command"]), raw["name"])
+    return raw
+
+
+def _absolute_command(command: str, server_name: str) -> str:
+    # Links are kept: a virtual environment's python is one, and must not be followed.
+    found = command if os.path.isabs(command) else shutil.which(command)
+    if found is None:
+        raise ValueError(
+            f"The command {command!r} of the MCP server {server_name!r} is not on the PATH "
+            f"({os.environ.get('PATH', '')}). Give its absolute path."
+        )
+    return os.path.abspath(found)

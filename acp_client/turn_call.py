@@ -1,0 +1,246 @@
+"""One prompt, from its place in the session's queue to the agent's last word on it.
+
+A turn is settled once, for its caller: with a result or an error. It is retired once, for its
+session: when the agent has finished. After a timeout or a cancel the second comes later, and the
+next prompt waits for it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from .errors import REQUEST_CANCELLED, AcpError, RpcError
+from .history import TurnRecord
+from .protocol import models
+from .protocol.dialect import Ending, TurnEnd
+from .result import TurnResult
+from .rpc.call import Call
+from .rpc.clock import Alarm, Reason
+from .text import excerpt
+
+if TYPE_CHECKING:
+    from .channel import Channel
+    from .entries import ToolCallState
+    from .feed import Feed
+    from .prompt import PreparedPrompt
+    from .timeouts import Timeouts
+
+_NAMED_TOOL_CALLS = 3
+
+
+class TurnCall(Call):
+    result: TurnResult | None = None
+    feed: Feed | None = None
+    cancelled = False
+    sent = False
+    _settled = False
+    _retired = False
+    _changed: trio.Event | None = None
+    _grace: Alarm | None = None
+    _quiet: Alarm | None = None
+    _end: TurnEnd
+
+    def __init__(self, channel: Channel, prompt: PreparedPrompt, timeouts: Timeouts) -> None:
+        super().__init__(channel.connection, "session/prompt", timeouts, channel.id)
+        self.channel = channel
+        self._prompt = prompt
+        self._record = TurnRecord()
+        self._cost_before = channel.state.cost
+
+    async def begin(self) -> None:
+        """Wait for the session to be free, then send the prompt."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        channel = self.channel
+        channel.enqueue(self)
+        while channel.turn is not self and not self._settled:
+            self.connection.flow.demand(self)
+            await self._wait_for_change()
+        if self.error is not None:
+            raise self.error
+        if not self._settled:
+            self._send()
+
+    async def outcome(self) -> TurnResult:
+        while not self._settled:
+            await self._wait_for_change()
+        if self.error is not None:
+            raise self.error
+        assert self.result is not None
+        return self.result
+
+    def wake(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    def abandon(self) -> None:
+        """The caller has gone: cancel the turn if it has not ended."""
+        if not self._settled:
+            self.cancel()
+            self._settle(self.so_far("cancelled"))
+
+    def cancel(self) -> None:
+        if self._retired or self.cancelled:
+            return
+        self.cancelled = True
+        if not self.sent:
+            return self.ended(Ending("cancelled"))
+        connection = self.connection
+        self._grace = Alarm(self._ran_away, deadline=connection.limits.cancel_grace_seconds)
+        connection.timer.stop(self)
+        connection.timer.start(self._grace)
+        connection.flow.demand(self._grace)
+        self.channel.cancel_work()
+        self._mark_tool_calls_cancelled()
+        self._judge()
+
+    def so_far(self, stop_reason: str | None = None) -> TurnResult:
+        record = self._record
+        return TurnResult(
+            stop_reason,
+            "".join([message.text for message in record.answer]),
+            [call.snapshot() for call in record.tool_calls.values()],
+            cost=None if self.channel.state.cost is self._cost_before else self._cost(),
+        )
+
+    def observe(self, update: models.SessionUpdate) -> None:
+        if self._end.observed(update):
+            self._record.answer.clear()
+            self._record.tool_calls.clear()
+        self._judge()
+
+    def answered(self, result: Any) -> None:
+        try:
+            self._end.answered(result)
+        except AcpError as error:
+            self.failed(error)
+        else:
+            self._judge()
+
+    def failed(self, error: AcpError) -> None:
+        if self.cancelled and isinstance(error, RpcError) and error.code == REQUEST_CANCELLED:
+            return self.ended(Ending("cancelled"))
+        self.fail_caller(self.channel.link.typed(error))
+        self._retire()
+
+    def fail_caller(self, error: AcpError, *, discard: bool = False) -> None:
+        if not self._settled:
+            self.channel.flush_half_character()
+            error.partial = self.so_far()
+            self.error = error
+            self._settle(error.partial, error, discard)
+
+    def ended(self, ending: Ending) -> None:
+        if ending.error is not None:
+            ending.error.args = (self.connection.mask(str(ending.error)),)
+            return self.failed(ending.error)
+        if ending.stop_reason == "cancelled":
+            self._mark_tool_calls_cancelled()
+        if not self._settled:
+            self.channel.flush_half_character()
+            result = self.so_far(ending.stop_reason)
+            result.usage, result.meta = ending.usage, ending.meta
+            self._settle(result)
+        self._retire()
+
+    def patience(self) -> float:
+        if self.timeouts.tool is not self.timeouts.silence and self._open_tool_calls():
+            return self.timeouts.tool.seconds
+        return self.silence
+
+    def expire(self, reason: Reason) -> None:
+        limit, detail, advice = self.timeouts.silence, "", ""
+        if calls := self._open_tool_calls():
+            limit = self.timeouts.tool
+            titles = [f'"{excerpt(c.title or c.tool_call_id)}"' for c in calls[-_NAMED_TOOL_CALLS:]]
+            detail = f"Open tool call{'s' * (len(calls) > 1)}: {', '.join(titles)}."
+            if limit is self.timeouts.silence:
+                advice = (
+                    "Raise timeout_ms, or tool_timeout_ms if the agent's tools are often quiet."
+                )
+        # A deadline bounds the caller's time too, so it does not wait for a backlog to be read.
+        error = self.timeout_error(reason, limit, detail, advice)
+        self.fail_caller(error, discard=reason == "deadline")
+        self.cancel()
+
+    def _send(self) -> None:
+        channel, prompt = self.channel, self._prompt
+        state = channel.state
+        self._end = channel.link.dialect.turn_end(state.reported_activity, channel.reports_running)
+        self._cost_before = state.cost
+        self.connection.begin(self, {"sessionId": channel.id, **prompt.params})
+        if self._retired:  # the write closed the connection
+            return
+        self.sent = True
+        self._record = state.history.begin_turn(prompt.text, prompt.attachments, prompt.size)
+        channel.workspace.tool_timeout_seconds = self.timeouts.tool.ms / 1000
+        if self.feed is not None:
+            channel.attach(self.feed)
+
+    async def _wait_for_change(self) -> None:
+        self._changed = changed = self._changed or trio.Event()
+        await changed.wait()
+
+    def _ran_away(self) -> None:
+        self.connection.flow.satisfied(self)
+        self.connection.flow.satisfied(self._grace)
+        self.channel.ran_away()
+
+    def _judge(self) -> None:
+        timer, record = self.connection.timer, self._record
+        if self._quiet is not None:
+            timer.stop(self._quiet)
+        if self._retired:
+            return
+        ending = self._end.ending(self.cancelled, bool(record.answer or record.tool_calls))
+        if ending is not None and not ending.quiet_spells:
+            self.ended(ending)
+        elif ending is not None:
+            seconds = ending.quiet_spells * self.connection.limits.idle_settle_seconds
+            seconds = min(seconds, self.silence / 2)
+            self._quiet = Alarm(lambda: self.ended(ending), silence=seconds, key=self.key)
+            timer.start(self._quiet)
+
+    def _settle(
+        self, result: TurnResult, error: AcpError | None = None, discard: bool = False
+    ) -> None:
+        if not self._settled:
+            self._settled, self.result = True, result
+            if self.feed is not None:
+                self.channel.detach(self.feed)
+                self.feed.end(error, discard=discard)
+            self.wake()
+
+    def _retire(self) -> None:
+        if self._retired:
+            return
+        self._retired = True
+        connection = self.connection
+        connection.finish(self)
+        for alarm in (self._grace, self._quiet):
+            if alarm is not None:
+                connection.timer.stop(alarm)
+                connection.flow.satisfied(alarm)
+        self.channel.retire(self)
+        # The clock's heap may refer to this call for a while yet.
+        self.feed = None
+
+    def _open_tool_calls(self) -> list[ToolCallState]:
+        return [call for call in self._record.tool_calls.values() if call.is_open]
+
+    def _mark_tool_calls_cancelled(self) -> None:
+        surviving = {getattr(work, "tool_call_id", None) for work in self.channel.state.background}
+        for call in self._open_tool_calls():
+            if call.tool_call_id not in surviving:
+                call.status = "cancelled"
+
+    def _cost(self) -> models.Cost | None:
+        before, after = self._cost_before, self.channel.state.cost
+        if after is None or before is None:
+            # A restored session's first report includes turns that we never saw.
+            return None if self.channel.restored else after
+        if before.currency != after.currency or after.amount < before.amount:
+            return None
+        return models.Cost(amount=round(after.amount - before.amount, 12), currency=after.currency)

@@ -1,0 +1,92 @@
+"""Typed calls for methods that the protocol may change or drop in any release.
+
+Reach them as `client.unstable`. Nothing here is imported until then.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
+
+from .options import CallOptions, SessionOptions, StrPath
+from .protocol.dialect import Raw, decode_result
+from .protocol.features import Feature
+from .protocol.unstable import models
+from .session import Session
+from .session_setup import real_path, set_up
+
+if TYPE_CHECKING:
+    from .link import Link
+    from .protocol.models import SessionConfigOption
+
+T = TypeVar("T")
+
+
+class Unstable:
+    def __init__(self, link: Link, cwd: StrPath) -> None:
+        self._link = link
+        self._cwd = cwd
+
+    async def fork_session(
+        self,
+        session_id: str,
+        cwd: StrPath | None = None,
+        *,
+        cursor_id: str | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> Session:
+        """Start a session with a copy of another's history, up to `cursor_id` if given."""
+        self._link.dialect.require("fork", "session/fork")
+        fields = {"sessionId": session_id} | ({"cursorId": cursor_id} if cursor_id else {})
+        return await set_up(self._link, "fork", cwd or self._cwd, options, fields)
+
+    async def archive_session(self, session_id: str, **options: Unpack[CallOptions]) -> None:
+        await self._call("archive", "session/archive", {"sessionId": session_id}, options)
+
+    async def unarchive_session(self, session_id: str, **options: Unpack[CallOptions]) -> None:
+        await self._call("archive", "session/unarchive", {"sessionId": session_id}, options)
+
+    async def session_status(
+        self, session_id: str, **options: Unpack[CallOptions]
+    ) -> Literal["open", "saved"] | str:
+        result = await self._call("status", "session/status", {"sessionId": session_id}, options)
+        return decode_result(models.SessionStatusResponse, "session/status", result).status
+
+    async def session_options(
+        self, cwd: StrPath | None = None, **options: Unpack[CallOptions]
+    ) -> list[SessionConfigOption]:
+        """Return the options that a new session in `cwd` would have."""
+        params = {"cwd": str(real_path(cwd or self._cwd))}
+        result = await self._call("options", "session/options", params, options)
+        return self._link.dialect.config_options(result)
+
+    async def list_providers(self, **options: Unpack[CallOptions]) -> list[models.ProviderInfo]:
+        result = await self._call("providers", "providers/list", {}, options)
+        return decode_result(models.ListProvidersResponse, "providers/list", result).providers
+
+    async def set_provider(
+        self,
+        provider_id: str,
+        api_type: str,
+        base_url: str,
+        headers: Mapping[str, str] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> None:
+        params: Raw = {"providerId": provider_id, "apiType": api_type, "baseUrl": base_url}
+        if headers:
+            params["headers"] = dict(headers)
+            self._link.connection.secrets.update(headers.values())
+        await self._call("providers", "providers/set", params, options)
+
+    async def disable_provider(self, provider_id: str, **options: Unpack[CallOptions]) -> None:
+        await self._call("providers", "providers/disable", {"providerId": provider_id}, options)
+
+    async def quota_status(self, **options: Unpack[CallOptions]) -> list[models.QuotaPool]:
+        result = await self._call("quota", "quota/status", {}, options)
+        return decode_result(models.QuotaStatusResponse, "quota/status", result).pools
+
+    async def _call(self, feature: Feature, method: str, params: Raw, options: CallOptions) -> Raw:
+        link = self._link
+        link.dialect.require(feature, method)
+        result = await link.call_with(method, params, link.connection.timeouts, options)
+        return result if isinstance(result, dict) else {}
