@@ -239,8 +239,8 @@ class _Package:
                 case Tagged(key, branches, default):
                     pairs = [(tag, self._shape(shape)) for tag, shape in branches.items()]
                     unions[name] = ("tagged", key, default and self._shape(default), *pairs)
-        tables = {"homes": homes, "classes": classes, "unions": unions}
-        return _LAYOUT.format(",\n".join(_table(name, rows) for name, rows in tables.items()))
+        tables = _table("homes", homes), _table("classes", classes), _table("unions", unions)
+        return _LAYOUT.format(",\n".join(tables))
 
     def _row(self, name: str, key: str, field: Field) -> tuple[str, str, Shape, str]:
         flags = set(field.flags)

@@ -30,8 +30,9 @@ _MISFITS = {
 class Branches(dict[str, Decoder]):
     """The decoder for each tag of a union, compiled on first use. Unknown tags are not kept."""
 
-    def __init__(self, union: Any) -> None:
-        self._shapes: dict[str, Shape] = dict(expand(union)[3:])
+    def __init__(self, union: Shape) -> None:
+        tagged: Any = expand(union)
+        self._shapes: dict[str, Shape] = dict(tagged[3:])
 
     def __missing__(self, tag: object) -> Decoder:
         if not isinstance(tag, str):

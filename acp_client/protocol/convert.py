@@ -32,6 +32,7 @@ __all__ = [
 T = TypeVar("T")
 
 _UPDATE_TAG = "sessionUpdate"
+_ARRAYS = (list, tuple)
 _FLAWS = (TypeError, KeyError, DecodeError)
 
 UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches("SessionUpdate")
@@ -64,7 +65,7 @@ def decode_update(raw: Any) -> SessionUpdate:
 
 def encode(model: object) -> dict[str, Any]:
     """A model's wire form. None and `UNSET` are left out, but in a patch None is sent as null."""
-    if not attrs.has(type(model)):
+    if not hasattr(model, "__attrs_attrs__"):
         raise TypeError(f"encode takes a model, not {type(model).__name__}")
     encoded: dict[str, Any] = converter.unstructure(model)
     return encoded
@@ -94,10 +95,12 @@ def _unstructure_hook(cls: type) -> Callable[[Any], dict[str, Any]]:
     if name is None:
         raise TypeError(f"{cls.__name__} is not one of the protocol's models")
     _, tags, fields = layout(name)
+    # Plain tuples unpack faster than named ones.
+    rows: list[tuple[Any, ...]] = [tuple(field) for field in fields]
 
     def unstructure(model: Any) -> dict[str, Any]:
         encoded: dict[str, Any] = tags.copy()
-        for attribute, key, shape, flags, default, factory in fields:
+        for attribute, key, shape, flags, default, factory in rows:
             value = getattr(model, attribute)
             if value is None:
                 if default is UNSET or "required" in flags:
@@ -112,7 +115,7 @@ def _unstructure_hook(cls: type) -> Callable[[Any], dict[str, Any]]:
 
 
 def _nested(value: Any, *, is_update: bool = False) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _ARRAYS):
         return [_nested(item) for item in value]
     if isinstance(value, dict):
         return {key: _nested(item) for key, item in value.items()}

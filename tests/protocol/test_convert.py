@@ -292,6 +292,7 @@ def test_the_fast_path_agrees_with_the_reference_whichever_value_is_damaged(vers
     examples = Examples(version)
     for _ in range(25):
         raw = examples.of("SessionUpdate")
+        assert encode(UPDATE_DECODERS[raw["sessionUpdate"]](raw)) == raw
         for parent, key in list(places(raw)):
             original = parent[key]
             for damage in (None, True, -1, 2.0, "text", [], {}):
