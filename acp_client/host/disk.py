@@ -47,10 +47,10 @@ def write_bytes(path: Path, data: bytes, check_wanted: Callable[[], None]) -> No
 
     `check_wanted` raises to call the write off. It is asked last just before the write lands.
     """
-    try:
+    old = None
+    with suppress(FileNotFoundError):
         old = _regular(path)
-    except FileNotFoundError:
-        old = None
+    if old is None:
         check_wanted()
         path.parent.mkdir(parents=True, exist_ok=True)
     else:

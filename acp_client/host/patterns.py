@@ -10,10 +10,11 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 import pathspec
 import regex
+
+_Method = Callable[..., "regex.Match[str] | None"]
 
 _GIL_SECONDS = 0.02
 _MOST_ALTERNATIVES = 256
@@ -24,18 +25,16 @@ class OutOfTime(Exception):
     """The search has reached its deadline."""
 
 
-def bounded(method: Callable[..., Any], subject: str, deadline: float) -> regex.Match[str] | None:
+def bounded(method: _Method, subject: str, deadline: float) -> regex.Match[str] | None:
     """Call a pattern's `match` or `search`, or raise `OutOfTime`."""
-    found: regex.Match[str] | None
     try:
         # Getting the GIL back from a busy thread takes far longer than an ordinary match.
-        found = method(subject, concurrent=False, timeout=_GIL_SECONDS)
+        return method(subject, concurrent=False, timeout=_GIL_SECONDS)
     except TimeoutError:
         try:
-            found = method(subject, concurrent=True, timeout=max(deadline - time.monotonic(), 0))
+            return method(subject, concurrent=True, timeout=max(deadline - time.monotonic(), 0))
         except TimeoutError:
             raise OutOfTime from None
-    return found
 
 
 def compile_expression(source: str, *, ignore_case: bool) -> regex.Pattern[str]:

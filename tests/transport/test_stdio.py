@@ -1,0 +1,326 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import asynccontextmanager
+
+import attrs
+import psutil
+import pytest
+import trio
+
+from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
+from acp_client.limits import Limits
+from acp_client.transport import process_tree
+from acp_client.transport.stdio import StdioTransport
+from acp_client.transport.stdio_threads import ThreadedStdio
+from fixtures.processes import alive, misbehave, until
+
+# A test that met one of these waits would run into its own time limit.
+PATIENT = Limits(
+    exit_seconds=500, terminate_seconds=500, exit_status_seconds=500, drain_seconds=500
+)
+DRAINING = attrs.evolve(PATIENT, drain_seconds=0.25)
+HASTY = Limits(exit_seconds=0.02, terminate_seconds=0.2)
+
+either_kind = pytest.mark.parametrize("kind", [StdioTransport, ThreadedStdio])
+
+
+@asynccontextmanager
+async def running(argv, kind=StdioTransport, limits=PATIENT, **options):
+    transport = kind(["sh", "-c", argv] if isinstance(argv, str) else argv, **options)
+    async with trio.open_nursery() as tasks:
+        try:
+            await transport.start(tasks, limits)
+            yield transport
+        finally:
+            with trio.CancelScope(shield=True):
+                await transport.aclose()
+            tasks.cancel_scope.cancel()
+
+
+async def read_line(transport):
+    data = b""
+    while b"\n" not in data:
+        await transport.wait_readable()
+        data += transport.read_nowait()
+    return data.partition(b"\n")[0].decode()
+
+
+async def read_to_end(transport):
+    data = bytearray()
+    try:
+        while True:
+            await transport.wait_readable()
+            data += transport.read_nowait()
+    except ConnectionClosed as error:
+        return bytes(data), error
+
+
+async def write(transport, data):
+    rest = memoryview(data)
+    while rest := rest[transport.write_nowait(rest) :]:
+        await transport.wait_writable()
+
+
+@either_kind
+async def test_megabytes_pass_both_ways_unchanged(kind, nursery):
+    data = bytes(range(251)) * 12_000
+    async with running(["head", "-c", str(len(data))], kind) as transport:
+        nursery.start_soon(write, transport, data)
+        echoed, _ = await read_to_end(transport)
+    assert echoed == data
+
+
+@either_kind
+async def test_the_exit_code_and_reason_follow_a_closed_stdout(kind):
+    async with running("echo no key >&2; exec >&-; sleep 0.05; exit 3", kind) as transport:
+        _, error = await read_to_end(transport)
+    assert isinstance(error, AgentExited)
+    assert (error.returncode, error.stderr) == (3, "no key\n")
+    assert str(error) == "The agent exited with code 3. The end of its stderr:\n  no key"
+
+
+async def test_a_signal_is_named():
+    async with running("kill -9 $$") as transport:
+        _, error = await read_to_end(transport)
+    assert error.returncode == -signal.SIGKILL
+    assert "killed by SIGKILL" in str(error)
+
+
+async def test_the_exit_is_seen_without_a_pidfd(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    async with running("sleep 0.05; exit 4") as transport:
+        assert (await read_to_end(transport))[1].returncode == 4
+
+
+@either_kind
+async def test_closing_stdout_and_living_on_ends_the_connection(kind):
+    limits = attrs.evolve(PATIENT, exit_status_seconds=0.02)
+    async with running("exec >&-; read line", kind, limits) as transport:
+        _, error = await read_to_end(transport)
+        assert type(error) is ConnectionClosed
+        assert f"closed its stdout. The agent is still running (pid {transport.pid})" in str(error)
+    assert transport.describe() == "The agent has been stopped."
+
+
+@either_kind
+async def test_a_paused_reader_still_gets_all_that_the_agent_wrote(kind):
+    async with running("head -c 16000 /dev/zero", kind, DRAINING) as transport:
+        await until(lambda: transport.returncode is not None)
+        await trio.sleep(DRAINING.drain_seconds * 1.2)
+        data, error = await read_to_end(transport)
+    assert (len(data), error.returncode) == (16000, 0)
+
+
+@either_kind
+async def test_orphans_that_hold_the_pipes_neither_hide_the_exit_nor_survive(kind):
+    async with running(misbehave("dies_with_orphans"), kind, DRAINING) as transport:
+        data, error = await read_to_end(transport)
+        assert error.returncode == 7
+        assert len(alive(data.split())) == 2
+    assert alive(data.split()) == []
+
+
+@either_kind
+async def test_a_grandchilds_endless_output_is_not_followed(kind):
+    limits = attrs.evolve(PATIENT, drain_seconds=0.02)
+    async with running(misbehave("dies_with_a_printer"), kind, limits) as transport:
+        assert (await read_to_end(transport))[1].returncode == 0
+
+
+@either_kind
+async def test_writing_to_a_dead_pipe_does_not_raise(kind):
+    async with running("exec <&-; echo closed; exec sleep 120", kind, HASTY) as transport:
+        await read_line(transport)
+        for _ in range(3):
+            await write(transport, b"x" * 2_000_000)
+        assert transport.returncode is None
+
+
+async def test_a_blocked_writer_wakes_when_the_agent_dies():
+    async with running("exec 3<&0; sleep 120 <&3 & sleep 0.05", limits=DRAINING) as transport:
+        await write(transport, b"x" * 5_000_000)
+        assert transport.returncode == 0
+
+
+async def test_endless_stderr_is_drained_into_a_bounded_tail():
+    script = "head -c 5000000 /dev/zero | tr '\\0' x >&2; printf END >&2; echo done"
+    async with running(script) as transport:
+        data, error = await read_to_end(transport)
+    assert data == b"done\n"
+    assert error.stderr == "x" * (Limits().stderr_bytes - 3) + "END"
+    assert len(str(error)) < 2100
+
+
+async def test_stderr_is_shown_without_secrets_or_terminal_controls():
+    script = 'printf "$API_KEY \\033[31mbad\\033[0m $API_KEY" >&2'
+    limits = attrs.evolve(PATIENT, stderr_bytes=36)
+    async with running(script, limits=limits, env={"API_KEY": "sk-0123456789"}) as transport:
+        _, error = await read_to_end(transport)
+    assert error.stderr == " \x1b[31mbad\x1b[0m ***"
+    assert str(error).endswith("stderr:\n  bad ***")
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+async def test_the_environment_and_folder_are_as_asked(inherit, monkeypatch, tmp_path):
+    monkeypatch.setenv("OURS", "ours")
+    options = {"cwd": tmp_path, "env": {"THEIRS": "theirs"}, "inherit_env": inherit}
+    async with running('echo "$OURS,$THEIRS,$PATH,$(pwd -P)"', **options) as transport:
+        seen = (await read_line(transport)).split(",")
+    assert seen == ["ours" * inherit, "theirs", os.environ["PATH"], str(tmp_path)]
+
+
+@either_kind
+async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(kind):
+    launcher = ["sh", "-c", '"$@"; true', "launcher", *misbehave("stubborn")]
+    async with running(launcher, kind, HASTY) as transport:
+        pids = [transport.pid, *(await read_line(transport)).split()]
+        assert len(alive(pids)) == 6
+    assert alive(pids) == []
+    assert not psutil.pid_exists(transport.pid)
+
+
+async def test_a_clean_exit_is_swept_too_and_waits_for_nothing():
+    async with running(misbehave("leaves_at_end_of_input")) as transport:
+        pids = (await read_line(transport)).split()
+    assert transport.returncode == 0
+    assert alive(pids) == []
+
+
+async def test_sigterm_comes_once_and_leaves_time_to_clean_up():
+    limits = attrs.evolve(PATIENT, exit_seconds=0.01)
+    async with running(misbehave("counts_sigterms"), limits=limits) as transport:
+        await read_line(transport)
+    assert (transport.returncode, transport.stderr) == (0, "cleaned up after 1\n")
+
+
+@either_kind
+async def test_an_agent_with_much_left_to_say_can_exit_cleanly(kind):
+    async with running("cat; head -c 5000000 /dev/zero", kind) as transport:
+        pass
+    assert transport.returncode == 0
+
+
+async def test_stopping_one_tree_spares_another():
+    async with running(["cat"]) as kept:
+        async with running(["cat"]) as stopped:
+            pass
+        await stopped.aclose()
+        await write(kept, b"still here\n")
+        assert await read_line(kept) == "still here"
+
+
+async def test_many_agents_stop_at_once_and_leave_no_descriptor():
+    pids = []
+
+    async def one():
+        async with running("sleep 120 & echo $$ $!; cat") as transport:
+            pids.extend((await read_line(transport)).split())
+
+    before = psutil.Process().num_fds()
+    async with trio.open_nursery() as nursery:
+        for _ in range(30):
+            nursery.start_soon(one)
+    assert len(pids) == 60
+    assert alive(pids) == []
+    assert psutil.Process().num_fds() <= before
+
+
+async def test_the_agents_of_an_agent_are_found_after_it_has_died():
+    inner = """if True:
+        import os, trio
+        from acp_client.limits import Limits
+        from acp_client.transport.stdio import StdioTransport
+        async def main():
+            async with trio.open_nursery() as tasks:
+                agent = StdioTransport(["sleep", "120"], inherit_env=False)
+                await agent.start(tasks, Limits())
+                print(agent.pid, flush=True)
+                os._exit(1)
+        trio.run(main)
+    """
+    async with running([sys.executable, "-c", inner]) as transport:
+        pids = (await read_to_end(transport))[0].split()
+        assert len(alive(pids)) == 1
+    assert alive(pids) == []
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
+    spawn, spawned, proceed = process_tree._spawn, [], threading.Event()
+
+    def slow_spawn(*args):
+        spawned.append(spawn(*args))
+        proceed.wait()
+        return spawned[0]
+
+    async def start():
+        limits = attrs.evolve(PATIENT, exit_status_seconds=0.01) if stuck else PATIENT
+        async with running(["sleep", "120"], limits=limits):
+            pytest.fail("The start was not cancelled.")
+
+    monkeypatch.setattr(process_tree, "_spawn", slow_spawn)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(start)
+        await until(lambda: spawned)
+        nursery.cancel_scope.cancel()
+        if not stuck:
+            proceed.set()
+    proceed.set()
+    await until(lambda: not psutil.pid_exists(spawned[0].pid))
+    assert spawned[0].stdout.closed
+
+
+def test_ctrl_c_during_the_grace_kills_at_once():
+    host = """if True:
+        import os, signal, sys, trio
+        from acp_client.limits import Limits
+        from acp_client.transport.stdio import StdioTransport
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        async def main():
+            async with trio.open_nursery() as tasks:
+                script = f"cat; kill -INT {os.getpid()}; exec sleep 120"
+                agent = StdioTransport(["sh", "-c", script])
+                await agent.start(tasks, Limits(exit_seconds=500))
+                print(agent.pid, "psutil" in sys.modules, flush=True)
+                await agent.aclose()
+        trio.run(main)
+    """
+    done = subprocess.run([sys.executable, "-c", host], capture_output=True, text=True)
+    pid, psutil_was_imported = done.stdout.split()
+    assert "KeyboardInterrupt" in done.stderr
+    assert psutil_was_imported == "False"
+    trio.run(until, lambda: not alive([pid]))
+
+
+@pytest.mark.parametrize(
+    ("program", "content", "mode", "expected"),
+    [
+        ("other", b"", 0o755, "'other': it was not found on the PATH ({folder})"),
+        ("./other", b"", 0o755, "there is no such file in '{folder}'"),
+        ("agent --key hunter2", b"", 0o755, "make each argument an item of the list"),
+        ("agent", b"#!/bin/sh\n", 0o644, "'{folder}/agent' is not executable"),
+        ("agent", b"#!/no/node\n", 0o755, "interpreter of '{folder}/agent' (/no/node) cannot"),
+        ("agent", b"#!/bin/sh\r\n", 0o755, "ends in CRLF"),
+        ("agent", b"echo\n", 0o755, "needs a #! line"),
+        ("./", b"", 0o755, "is a folder"),
+    ],
+)
+async def test_each_failure_to_start_is_explained(
+    program, content, mode, expected, tmp_path, nursery
+):
+    (tmp_path / "agent").write_bytes(content)
+    (tmp_path / "agent").chmod(mode)
+    transport = StdioTransport([program, "hunter2"], cwd=tmp_path, env={"PATH": str(tmp_path)})
+    with pytest.raises(AgentNotStarted) as caught:
+        await transport.start(nursery, PATIENT)
+    await transport.aclose()
+    assert expected.format(folder=tmp_path) in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_missing_folder_is_not_blamed_on_the_command(tmp_path, nursery):
+    with pytest.raises(AgentNotStarted, match=r"working directory .*gone' does not exist"):
+        await StdioTransport(["cat"], cwd=tmp_path / "gone").start(nursery, PATIENT)
