@@ -12,7 +12,6 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from . import aio, content, sync
-    from .protocol import models
     from .client import Client
     from .connect import open_client, open_connection
     from .entries import AgentTerminal, Compaction, Entry, Message, ToolCallState
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from .limits import Limits
     from .options import CallOptions, ClientOptions, SessionOptions
     from .prompt import Prompt
+    from .protocol import models
     from .protocol.models import (
         AgentMessageChunk,
         AgentThoughtChunk,

@@ -5,7 +5,6 @@ All that can be wrong with the arguments is found here, before anything is start
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +20,6 @@ from .transport.stdio import StdioTransport
 
 if TYPE_CHECKING:
     from .agents.config import AgentEntry
-
-logger = logging.getLogger("acp_client")
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
 
@@ -55,7 +52,9 @@ def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
             )
             agent = entry.url or entry.command or ()
     timeouts = timeouts.with_environment().override(
-        source, startup_timeout_ms=options.get("startup_timeout_ms"), **timers_in(options)
+        options.get("timer_source", source),
+        startup_timeout_ms=options.get("startup_timeout_ms"),
+        **timers_in(options),
     )
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -32,8 +31,6 @@ if TYPE_CHECKING:
     from .options import ClientOptions
     from .protocol.dialect import Raw
     from .rpc.connection import Connection
-
-logger = logging.getLogger("acp_client")
 
 _REQUEST_SIZE = 1024  # what a tool call known only from a permission request counts for
 

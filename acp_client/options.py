@@ -31,6 +31,7 @@ class ConnectionOptions(TimerOptions, total=False):
     env: Mapping[str, str] | None
     inherit_env: bool
     headers: Mapping[str, str] | None
+    timer_source: str
     config: StrPath | None
     record: StrPath | None
     limits: Limits | None

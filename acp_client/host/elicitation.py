@@ -6,7 +6,6 @@ Nothing is opened or fetched here, and no answer is sent that breaks the form's 
 from __future__ import annotations
 
 import datetime
-import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -19,9 +18,7 @@ from ..errors import INVALID_PARAMS, RpcError
 from ..protocol import models
 from ..rpc.handler import Handler
 from ..text import excerpt
-from .workspace import decode_params
-
-logger = logging.getLogger("acp_client")
+from .workspace import decode_params, resolved
 
 FormValue: TypeAlias = str | int | float | bool | list[str]
 Refusal: TypeAlias = Literal["decline", "cancel"]
@@ -180,8 +177,7 @@ class ElicitationService:
         request = FormRequest(
             self._agent_name(), asked.message, fields, required, asked.session_id, asked
         )
-        reply = handler(request)
-        values = await reply if isinstance(reply, Awaitable) else reply
+        values: FormAnswer = await resolved(handler(request))
         if not isinstance(values, Mapping):
             return _action(values, ("decline", "cancel"))
         if problems := request.problems(values):
@@ -200,8 +196,7 @@ class ElicitationService:
         self._open[asked.elicitation_id] = request.completion
         choice: object = None
         try:
-            reply = handler(request)
-            choice = await reply if isinstance(reply, Awaitable) else reply
+            choice = await resolved(handler(request))
         finally:
             if choice != "accept":
                 self._open.pop(asked.elicitation_id, request.completion).cancel()

@@ -11,7 +11,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 import trio
@@ -20,6 +20,7 @@ from ..limits import Limits
 from ..timeouts import check_ms
 from .permissions import Answer, PermissionRequest, Policy
 from .threads import FileThreads
+from .workspace import resolved
 
 _KINDS = [
     "read",
@@ -132,7 +133,7 @@ class Rules:
             places = await FileThreads(limits).run(_locate, request)
         if watchdog.cancelled_caught:
             return request.deny()
-        return await _settled(self._decide(request, places))
+        return await resolved(self._decide(request, places))
 
     def _decide(
         self, request: PermissionRequest, places: list[_Place]
@@ -147,17 +148,11 @@ class Rules:
 
     async def _ask(self, ask: Policy, request: PermissionRequest) -> Answer:
         with trio.move_on_after((self.ask_timeout_ms or math.inf) / 1000):
-            choice = await _settled(ask(request))
+            # Twice, since an async `ask` may return what another policy gave it.
+            choice: Answer = await resolved(await resolved(ask(request)))
             await trio.lowlevel.checkpoint_if_cancelled()  # a plain function may have overrun
             return choice
         return request.deny()
-
-
-async def _settled(choice: Any) -> Answer:
-    while isinstance(choice, Awaitable):
-        choice = await choice
-    settled: Answer = choice
-    return settled
 
 
 allow_reads = Rules([Rule("allow", kinds=("read", "search"))])

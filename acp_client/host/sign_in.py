@@ -12,6 +12,7 @@ import trio
 
 from ..errors import AcpError
 from ..text import excerpt
+from .workspace import resolved
 
 if TYPE_CHECKING:
     from ..protocol.models import AuthMethodTerminal
@@ -50,8 +51,8 @@ async def run_sign_in(
     handler: SignInHandler, agent: StdioTransport, method: AuthMethodTerminal
 ) -> None:
     argv, env = [*agent.argv, *method.args], {**agent.environment, **method.env}
-    outcome = handler(SignInCommand(method.name, argv, env, agent.cwd, method.args, method.env))
-    status = await outcome if isinstance(outcome, Awaitable) else outcome
+    command = SignInCommand(method.name, argv, env, agent.cwd, method.args, method.env)
+    status: int = await resolved(handler(command))
     if type(status) is not int or status != 0:
         raise AcpError(f"Signing in with {excerpt(method.name)} ended with status {status!r}.")
 

@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol, Unpack
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
-from ..errors import ConnectionClosed
+from ..errors import AgentNotStarted, ConnectionClosed
 from ..limits import Limits
 from ..text import mask
 from ..timeouts import Timeouts, TimerOptions, check_ms
@@ -295,8 +295,12 @@ class Connection:
         self._closed.set()
 
     async def _operate(self) -> None:
-        with self._starting:
+        limit = self.timeouts.startup
+        with self._starting, trio.move_on_after(limit.seconds) as patience:
             await self.transport.start(self.tasks, self.limits)
+        if patience.cancelled_caught:
+            late = f"The agent could not be reached within {limit.seconds:g} s ({limit})."
+            raise AgentNotStarted(late)
         self._started.set()
         if self.error is not None:
             return
