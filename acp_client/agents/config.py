@@ -1,0 +1,151 @@
+"""The config file, and what an agent's name means.
+
+The file names commands to run, so it is never looked for in the working directory. Each entry is
+read by itself: a bad one is an error only for whoever asks for it.
+"""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+import shutil
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ..errors import ConfigError
+from ..text import excerpt, printable
+from .builtin import COMMANDS
+from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, unknown_key
+from .source import read_file
+
+if TYPE_CHECKING:
+    from .registry import Registry
+
+__all__ = ["VARIABLE", "AgentEntry", "Config", "default_path", "load_config"]
+
+logger = logging.getLogger("acp_client")
+
+VARIABLE = "ACP_CLIENT_CONFIG"
+
+_KEYS = ("timeout_ms", "registry", "agents")
+_WARNED_PROBLEMS = 20
+
+
+@attrs.frozen
+class Config:
+    path: Path
+    timeout_ms: float | None = None
+    registry: str | None = attrs.field(default=None, repr=False)
+    """A file or URL that is read only for a name that nothing on this machine answers to."""
+    entries: dict[str, AgentEntry] = attrs.Factory(dict)
+    """As written, in the file's order."""
+    broken: dict[str, str] = attrs.Factory(dict)
+    """What is wrong with each of the other entries."""
+
+    @cached_property
+    def listed(self) -> Registry:
+        """The registry's agents, read once. There are none unless a registry was named."""
+        from .registry import Registry, load_registry
+
+        return Registry() if self.registry is None else load_registry(self.registry)
+
+    def entry(self, name: str) -> AgentEntry:
+        """Return the agent of that name, with a command or a URL."""
+        if name in self.broken:
+            raise ConfigError(printable(f"[agents.{name}] in {self.path}: {self.broken[name]}"))
+        entry = self.entries.get(name) or AgentEntry(name)
+        if entry.command or entry.url:
+            return entry
+        command = COMMANDS.get(name)
+        if self.registry and not (command and shutil.which(command[0])):
+            if listed := self.listed.entries.get(name):
+                return attrs.evolve(entry, command=listed.command, env={**listed.env, **entry.env})
+            if name in self.listed.unusable and not command:
+                raise ConfigError(f"The registry's {name}: {self.listed.unusable[name]}")
+        if command is None:
+            raise ConfigError(printable(self._unknown(name)))
+        return attrs.evolve(entry, command=command)
+
+    def _unknown(self, name: str) -> str:
+        known = list(dict.fromkeys([*self.entries, *COMMANDS, *self.listed.entries]))
+        if name in self.entries:
+            return f"[agents.{name}] in {self.path} has no command or url, nor has the registry."
+        # Only the first word is repeated, since a command line may hold a key.
+        first, *rest = name.split() or [""]
+        text = f"There is no agent named {excerpt(first, 80) + ' ...' * bool(rest)!r}."
+        if rest or os.path.dirname(first) or shutil.which(first):
+            text += (
+                ' To run a command, pass an argv list such as ["opencode", "acp"], or put the '
+                "command after -- on the command line."
+            )
+        elif close := difflib.get_close_matches(first[:80].lower(), known, 1):
+            text += f" Did you mean {close[0]}?"
+        return f"{text}\nThe names are: {excerpt(', '.join(known), 1000)}. Add more in {self.path}."
+
+
+def default_path() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path("acp-client", appauthor=False) / "config.toml"
+
+
+def load_config(
+    path: str | os.PathLike[str] | Config | None = None, *, registry: str | None = None
+) -> Config:
+    """Read the named file, or else the one in `ACP_CLIENT_CONFIG`, or else the user's own.
+
+    `registry` takes the place of the file's.
+    """
+    if isinstance(path, Config):
+        return path
+    named = path if path is not None else os.environ.get(VARIABLE) or None
+    file = default_path() if named is None else Path(os.path.expanduser(named)).absolute()
+    # A relative XDG_CONFIG_HOME or HOME would lead into the working directory.
+    if named is None and not (file.is_absolute() and os.path.lexists(file)):
+        return Config(file, registry=registry)
+    document = _parse(read_file(file), file)
+    try:
+        config = _read_config(document, file, registry)
+    except ValueError as error:
+        raise ConfigError(printable(f"{file}: {error}")) from None
+    problems = [unknown_key(key, _KEYS) for key in document if key not in _KEYS]
+    problems += [f"[agents.{name}]: {cause}" for name, cause in config.broken.items()]
+    if problems:
+        lines = "\n  ".join(map(printable, problems[:_WARNED_PROBLEMS]))
+        logger.warning("Ignored in %s (%d in all):\n  %s", file, len(problems), lines)
+    return config
+
+
+def _parse(text: str, file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        escape = "hex value" in str(error) or "Unescaped" in str(error)
+        advice = " Put a Windows path in single quotes." if escape else ""
+        raise ConfigError(printable(f"{file} is not valid TOML: {error}.{advice}")) from None
+
+
+def _read_config(document: dict[str, Any], file: Path, named_registry: str | None) -> Config:
+    timeout_ms, registry, tables = (document.get(key) for key in _KEYS)
+    if timeout_ms is not None:
+        timeout_ms = read_ms("timeout_ms", timeout_ms)
+    if registry is not None and not is_url(str(registry)):
+        registry = read_path("registry", registry, file.parent)
+    if not isinstance(tables, dict | None):
+        raise ValueError("Each agent must be a table of its own, headed [agents.NAME].")
+    registry = named_registry or registry
+    config = Config(file, timeout_ms, registry)
+    for name, table in (tables or {}).items():
+        try:
+            entry = read_entry(name, table, file.parent)
+            if not (entry.command or entry.url or name in COMMANDS or registry):
+                raise ValueError("It needs a command or a url, since no built-in has its name.")
+            config.entries[name] = entry
+        except ValueError as error:
+            config.broken[name] = str(error)
+    return config

@@ -1,0 +1,160 @@
+"""One named agent, and how a table of the config file becomes one.
+
+No value of `env` or `headers` appears in a repr or an error.
+"""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..text import MASK, excerpt, is_secret_name, mask, secrets_in
+from ..timeouts import Activity, parse_ms
+
+_URL = re.compile(r"(wss?|https?)://", re.I)
+
+
+@attrs.frozen
+class AgentEntry:
+    """How to start or reach an agent. A timer that is None inherits."""
+
+    name: str
+    command: tuple[str, ...] | None = attrs.field(default=None, repr=False)
+    url: str | None = attrs.field(default=None, repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    cwd: str | None = None
+    inherit_env: bool = True
+    timeout_ms: float | None = None
+    startup_timeout_ms: float | None = None
+    tool_timeout_ms: float | None = None
+    deadline_ms: float | None = None
+    activity: Activity | None = None
+    fallbacks: tuple[str, ...] = ()
+
+    @property
+    def shown(self) -> str:
+        """The command line or the URL, without what looks like a credential."""
+        line = shown_url(self.url) if self.url else _shown_command(self.command or ())
+        return mask(line, secrets_in(self.env) | secrets_in(self.headers))
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def shown_url(url: str) -> str:
+    """Mask the parts of a URL that may carry a credential."""
+    return re.sub(r"\?.*", f"?{MASK}", re.sub(r"//[^/]*@", f"//{MASK}@", url, count=1))
+
+
+def _shown_command(argv: Sequence[str]) -> str:
+    words = []
+    for before, word in zip(("", *argv), argv, strict=False):
+        name, equals, _ = word.partition("=")
+        if before.startswith("-") and "=" not in before and is_secret_name(before):
+            words.append(MASK)
+        elif is_url(word):
+            words.append(shown_url(word))
+        else:
+            words.append(f"{name}={MASK}" if equals and is_secret_name(name) else shlex.quote(word))
+    return " ".join(words)
+
+
+def unknown_key(key: str, known: Collection[str]) -> str:
+    """Say that `key` is not a setting, and which one may have been meant."""
+    close = difflib.get_close_matches(key.lower(), known, 1)
+    advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
+    return f"{excerpt(key, 60)!r} is not a setting. {advice}"
+
+
+def read_ms(key: str, value: object) -> float:
+    return parse_ms(key, excerpt(str(value), 60))
+
+
+def read_path(key: str, value: object, folder: Path) -> str:
+    """Read a path from the config file's folder, since the working directory is not trusted."""
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise ValueError(f"{key} must be a path. Put a Windows path in single quotes.")
+    return str(folder / os.path.expanduser(value))
+
+
+def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
+    """Raise `ValueError` with the cause if the table cannot be used."""
+    if not isinstance(table, dict):
+        raise ValueError('It must be a table, with a line such as command = ["opencode", "acp"].')
+    readers: dict[str, Callable[[str, object], Any]] = {
+        "command": lambda key, value: _read_command(key, value, folder),
+        "url": _read_url,
+        "headers": _read_table,
+        "env": _read_table,
+        "cwd": lambda key, value: read_path(key, value, folder),
+        "inherit_env": _read_flag,
+        "timeout_ms": read_ms,
+        "startup_timeout_ms": read_ms,
+        "tool_timeout_ms": read_ms,
+        "deadline_ms": read_ms,
+        "activity": _read_activity,
+        "fallbacks": _read_list,
+    }
+    if "args" in table:
+        raise ValueError('There is no args setting. Write command = ["program", "argument"].')
+    for key in table:
+        if key not in readers:
+            raise ValueError(unknown_key(key, readers))
+    entry = AgentEntry(name, **{key: readers[key](key, value) for key, value in table.items()})
+    if entry.url:
+        for key in ("command", "env", "inherit_env"):
+            if key in table:
+                raise ValueError(f"It has both url and {key}, which is for a local agent.")
+    elif entry.headers:
+        raise ValueError("It has headers but no url.")
+    return entry
+
+
+def _read_list(key: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f'{key} must be a list of strings, such as {key} = ["one", "two"].')
+    return tuple(value)
+
+
+def _read_command(key: str, value: object, folder: Path) -> tuple[str, ...]:
+    argv = _read_list(key, value)
+    if not argv or not argv[0] or any("\0" in word for word in argv):
+        raise ValueError("command must name a program, and hold no NUL character.")
+    is_path = os.path.dirname(argv[0]) or not argv[0].isprintable()
+    return (read_path("The program", argv[0], folder) if is_path else argv[0], *argv[1:])
+
+
+def _read_url(key: str, value: object) -> str:
+    if not isinstance(value, str) or not is_url(value):
+        raise ValueError("url must begin with ws://, wss://, http:// or https://.")
+    return value
+
+
+def _read_table(key: str, value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError(f'{key} must be a table, such as {key} = {{ NAME = "value" }}.')
+    for name, item in value.items():
+        if not isinstance(item, str):
+            raise ValueError(f"{key}.{excerpt(name, 60)} must be a string. Put it in quotes.")
+    return value
+
+
+def _read_flag(key: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{key} must be true or false, without quotes.")
+    return value
+
+
+def _read_activity(key: str, value: object) -> object:
+    if value not in ("connection", "session"):
+        raise ValueError('activity must be "connection" or "session".')
+    return value

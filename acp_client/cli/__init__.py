@@ -1,0 +1,54 @@
+"""The `acp-client` command. A subcommand's module is imported only when that subcommand runs."""
+
+from __future__ import annotations
+
+import importlib
+
+import click
+
+from ..version import __version__
+
+_SUBCOMMANDS = {
+    "prompt": "Send one prompt, and stream the answer.",
+    "chat": "Talk with an agent.",
+    "batch": "Run a file of prompts, and save each result.",
+    "sessions": "List an agent's saved sessions.",
+    "agents": "List the agents that have names.",
+    "info": "Show an agent's capabilities, and the timers in force.",
+    "demo": "Watch the timers work on a scripted agent. It needs no account.",
+    "replay": "Act as the agent of a recording.",
+    "check": "Test an agent against the protocol.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUBCOMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUBCOMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)  # click would make it 1
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="acp-client")
+def main() -> None:
+    """Drive any agent that speaks the Agent Client Protocol.
+
+    \b
+      acp-client demo
+      acp-client prompt "hello" -- opencode acp
+      acp-client chat --agent claude
+    """
