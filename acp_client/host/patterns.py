@@ -37,6 +37,15 @@ def bounded(method: _Method, subject: str, deadline: float) -> regex.Match[str] 
             raise OutOfTime from None
 
 
+def may_match(search: _Method, text: str, deadline: float) -> bool:
+    """Skim a whole file. Across lines a match can cost far more, so this gives up early."""
+    seconds = min(_GIL_SECONDS + len(text) * 1e-7, max(deadline - time.monotonic(), 0))
+    try:
+        return search(text, concurrent=len(text) > 65_536, timeout=seconds) is not None
+    except TimeoutError:
+        return True
+
+
 def compile_expression(source: str, *, ignore_case: bool) -> regex.Pattern[str]:
     try:
         return regex.compile(source, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))

@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 MAX_MATCHES = 1000
 _LONGEST_LINE = 2000
-# Whatever could match a line feed, or tell a line from a whole file.
-_NEEDS_LINES = re.compile(r"\[[\^:]|\(\?(?!:)|\(\*|\\(?![wdbS])[a-zA-Z0-9]|[\x00-\n]")
+# Syntax that can match in a line and yet fail in its file: anchors, lookaround and atomic matching.
+_NEEDS_LINES = re.compile(r"\\[AZzGRX]|\(\?(?!:|P<|i[:)])|\(\*|[*+?}]\+")
 
 
 @attrs.frozen
@@ -83,14 +83,14 @@ async def grep(
     source = pattern if regex else re.escape(pattern)
 
     def find(deadline: float) -> Iterator[GrepMatch]:
-        from .patterns import OutOfTime, bounded, compile_expression
+        from .patterns import OutOfTime, bounded, compile_expression, may_match
 
         search = compile_expression(source, ignore_case=ignore_case).search
         # Most files have no match, and one pass over the whole text shows that.
         can_skim = not regex or not _NEEDS_LINES.search(source)
         for path in _files(workspace, glob, deadline):
             text = _text(path, limits.max_file_bytes)
-            if can_skim and not bounded(search, text, deadline):
+            if can_skim and not may_match(search, text, deadline):
                 continue
             for number, line in enumerate(io.StringIO(text, newline="\n"), 1):
                 if time.monotonic() > deadline:

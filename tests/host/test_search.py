@@ -127,6 +127,7 @@ async def test_every_root_is_searched_and_no_file_twice(tmp_path):
         ("a.b", {"regex": False}, [2]),
         (r"one\s+a", {}, []),
         (r"\Aa\.b(?!\s)", {}, [2]),
+        (r"one\s*+$", {}, [1]),
         ("^$", {}, []),
         ("one", {"glob": "*.py"}, []),
     ],
