@@ -1,0 +1,93 @@
+"""What the agent will say, encoded, beside what a client that misses nothing must report."""
+
+import marshal
+import sys
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import attrs
+import orjson
+
+Raw = dict[str, Any]
+
+_AGENT = Path(__file__).with_name("agent.py")
+_INITIALIZED = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
+
+
+@attrs.frozen
+class Work:
+    """A job for the programs in `clients`, and the report that shows it done."""
+
+    job: Raw
+    count: int
+    checksum: int
+
+
+def telling_text(update: Raw) -> str:
+    """Return from the wire form what `Tally.see` takes from the typed one."""
+    match update:
+        case {"content": {"text": str(text)}} | {"content": [{"newText": str(text)}, *_]}:
+            return text
+        case {"toolCallId": str(text)} | {"entries": [*_, {"content": str(text)}]}:
+            return text
+    return str(update["sessionUpdate"])
+
+
+class Script:
+    """Built round by round. A round is one turn of every session."""
+
+    def __init__(self, sessions: int = 1) -> None:
+        self._sessions = sessions
+        self._rounds: list[tuple[list[tuple[bytes, bytes]], bytes]] = []
+        self._steps: list[tuple[bytes, bytes]] = []
+        self._unwritten: list[bytes] = []
+        self._count = 0
+        self._checksums: dict[int, int] = defaultdict(int)
+
+    def update(self, update: Raw, session: int = 0) -> None:
+        self._add(session, {"method": "session/update"}, {"update": update})
+        self._count += 1
+        text = telling_text(update).encode()
+        self._checksums[session] = zlib.crc32(text, self._checksums[session])
+
+    def request(self, method: str, params: Raw, expect: str) -> None:
+        """Ask the client something, and go on only if `expect` is in its answer."""
+        self._add(0, {"id": len(self._steps), "method": method}, params)
+        self._steps.append((self._take(), expect.encode()))
+
+    def flush(self) -> None:
+        """End a write here. Otherwise all that precedes a request or response is one write."""
+        self._steps.append((self._take(), b""))
+
+    def end_round(self) -> None:
+        self._rounds.append((self._steps, self._take()))
+        self._steps = []
+
+    def save(self, folder: Path, **job: object) -> Work:
+        if self._steps or self._unwritten:
+            self.end_round()
+        path = folder / "script"
+        results = map(orjson.dumps, (_INITIALIZED, {"stopReason": "end_turn"}))
+        path.write_bytes(marshal.dumps((self._sessions, *results, self._rounds)))
+        defaults = {
+            "agent": [sys.executable, "-I", "-S", str(_AGENT), str(path)],
+            "cwd": str(folder),
+            "version": 1,
+            "sessions": self._sessions,
+            "turns": len(self._rounds),
+            "pending": 1,
+            "options": {},
+        }
+        return Work(defaults | job, self._count, sum(self._checksums.values()))
+
+    def _add(self, session: int, head: Raw, params: Raw) -> None:
+        params = {"sessionId": f"session-{session:05d}", **params}
+        message = {"jsonrpc": "2.0", **head, "params": params}
+        self._unwritten.append(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+
+    def _take(self) -> bytes:
+        data = b"".join(self._unwritten)
+        self._unwritten.clear()
+        return data
