@@ -18,7 +18,9 @@ _Method = Callable[..., "regex.Match[str] | None"]
 
 _GIL_SECONDS = 0.02
 _MOST_ALTERNATIVES = 256
-_BRACES = regex.compile(r"(?<!\\)\{([^{},]*+,[^{}]*+)\}")
+_MOST_REPEATS = 100_000
+_COUNT = re.compile(r"([)\s]?)\{([0-9]+)[,}]")
+_BRACES = re.compile(r"(?<!\\)\{([^{},]*+,[^{}]*+)\}")
 
 
 class OutOfTime(Exception):
@@ -47,6 +49,13 @@ def may_match(search: _Method, text: str, deadline: float) -> bool:
 
 
 def compile_expression(source: str, *, ignore_case: bool) -> regex.Pattern[str]:
+    # Counted repeats are written out in memory, and those of groups may multiply.
+    groups = singles = 1
+    for of_group, digits in _COUNT.findall(source):
+        count = max(int(digits[:20]), 1)
+        groups, singles = (groups * count, singles) if of_group else (groups, max(singles, count))
+        if groups * singles > _MOST_REPEATS:
+            raise ValueError(f"The pattern's counted repeats come to more than {_MOST_REPEATS}.")
     try:
         return regex.compile(source, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
     except (regex.error, RecursionError) as error:

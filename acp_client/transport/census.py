@@ -7,6 +7,7 @@ trees at once costs a few listings, not a few for each.
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -39,13 +40,13 @@ class Member:
 
         try:
             return self.process.is_running() and not _has_ended(self.process)
-        except psutil.Error:
+        except (psutil.Error, OSError):
             return False
 
     def stop(self, *, force: bool) -> None:
         import psutil
 
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             self.process.kill() if force else self.process.terminate()
 
 
@@ -70,7 +71,10 @@ async def census() -> list[Member]:
     async with shared.lock:
         if shared.finished <= stale:
             shared.begun += 1
-            shared.members = await in_thread(lambda: list(_members()))
+            try:
+                shared.members = await in_thread(_listing)
+            except RuntimeError:  # no thread can be started once the interpreter is exiting
+                shared.members = _listing()
             shared.finished = shared.begun
         return shared.members
 
@@ -78,6 +82,16 @@ async def census() -> list[Member]:
 def _has_ended(process: psutil.Process) -> bool:
     # A process whose first thread has exited looks like a zombie while its other threads run.
     return process.status() == "zombie" and process.num_threads() <= 1
+
+
+def _listing() -> list[Member]:
+    try:
+        return list(_members())
+    except Exception:
+        logging.getLogger("acp_client").exception(
+            "Could not list processes, so only the command's own group will be stopped."
+        )
+        return []
 
 
 def _members() -> Iterator[Member]:

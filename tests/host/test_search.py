@@ -188,6 +188,7 @@ async def test_a_dead_mount_meets_the_watchdog(tmp_path, monkeypatch, autojump_c
     ("function", "pattern", "options", "error", "text"),
     [
         (search.grep, "f(", {}, ValueError, "regex=False"),
+        (search.grep, "((a{99}){99}){99}", {}, ValueError, "counted repeats"),
         (search.grep, b"x", {}, TypeError, "must be a string"),
         (search.glob, "", {}, ValueError, "not a valid glob"),
         (search.glob, "{a,b}" * 30, {}, ValueError, "alternatives"),

@@ -12,7 +12,7 @@ import trio
 
 from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
 from acp_client.limits import Limits
-from acp_client.transport import process_tree
+from acp_client.transport import census, process_tree
 from acp_client.transport.stdio import StdioTransport
 from acp_client.transport.stdio_threads import ThreadedStdio
 from fixtures.processes import alive, misbehave, until
@@ -201,6 +201,24 @@ async def test_an_agent_with_much_left_to_say_can_exit_cleanly(kind):
     async with running("cat; head -c 5000000 /dev/zero", kind) as transport:
         pass
     assert transport.returncode == 0
+
+
+async def test_a_tree_is_stopped_when_no_thread_can_be_started(monkeypatch):
+    async def no_thread(*args, **options):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    async with running(misbehave("leaves_at_end_of_input")) as transport:
+        pids = (await read_line(transport)).split()
+        monkeypatch.setattr(census, "in_thread", no_thread)
+    assert alive(pids) == []
+
+
+async def test_the_group_is_stopped_when_processes_cannot_be_listed(monkeypatch, caplog):
+    async with running("sleep 120 >&- 2>&- & echo $!; cat") as transport:
+        pid = await read_line(transport)
+        monkeypatch.setattr(psutil, "pids", lambda: os.listdir("/no/proc"))
+    await until(lambda: not alive([pid]))
+    assert "Could not list processes" in caplog.text
 
 
 async def test_stopping_one_tree_spares_another():
