@@ -1,0 +1,157 @@
+"""Acts as the agent of a recording.
+
+The recorded agent's lines are sent in order. Where the recorded client spoke, the replay waits for
+the live one to do the same: a request or notification is matched by its method and session, and an
+answer by its id. Nothing else in them is compared.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import trio
+
+from ..errors import INTERNAL_ERROR
+from ..options import StrPath
+from ..protocol.keys import session_id_of
+from ..recording import Record, RecordingError, read_recording
+from ..rpc.call import CANCEL_REQUEST
+from ..text import excerpt
+from ..transport.base import Transport
+from .hosting import InMemoryAgent, run_on_stdio
+from .wire import Raw, Wire, dumps, loads
+
+logger = logging.getLogger("acp_client")
+
+
+class ReplayAgent:
+    """`speed` is 1 for the recorded pace, 2 for twice that, and `math.inf` for no waiting."""
+
+    def __init__(self, path: StrPath, *, speed: float = math.inf) -> None:
+        if not speed > 0:
+            raise ValueError(f"speed must be above zero, not {speed!r}.")
+        # Read through once, so that a damaged file is refused before any of it is played.
+        if not sum(1 for _ in read_recording(path)):
+            raise RecordingError(f"{excerpt(str(path))} has no messages to replay.")
+        self._path = path
+        self._speed = speed
+
+    def transport(self) -> Transport:
+        """Return a new connection's worth of this agent, running in memory."""
+        return InMemoryAgent(self._run)
+
+    async def serve(self, transport: Transport) -> None:
+        """Start `transport`, be the agent at its end until the client leaves, and close it."""
+        await self._run(Wire(transport, lambda text: logger.info("%s", text.strip())))
+
+    def serve_stdio(self) -> None:
+        """Be the agent on this process's stdin and stdout, until stdin ends."""
+        run_on_stdio(self._run)
+
+    async def _run(self, wire: Wire) -> int:
+        return await _Replay(wire, read_recording(self._path), self._speed).run()
+
+
+async def replay(path: StrPath, transport: Transport, *, speed: float = math.inf) -> None:
+    """Be the recorded agent at the end of `transport`."""
+    await ReplayAgent(path, speed=speed).serve(transport)
+
+
+def _is_request(message: Raw) -> bool:
+    return "method" in message and "id" in message
+
+
+def _name(message: Raw) -> str:
+    """Say what a message is. Two that have the same name stand for each other."""
+    if "method" not in message:
+        return f"an answer to request {message.get('id')!r}"
+    session_id = session_id_of(message.get("params"))
+    return str(message["method"]) + ("" if session_id is None else f" for session {session_id}")
+
+
+class _Replay:
+    def __init__(self, wire: Wire, records: Iterator[Record], speed: float) -> None:
+        self._wire = wire
+        self._records = records
+        self._speed = speed
+        self._early: list[Raw] = []
+        """What the client has sent and the recording has not reached."""
+        self._live_ids: dict[str, Any] = {}
+        """The live id of each unanswered request, by the `repr` of its recorded id."""
+        self._arrived = trio.lowlevel.ParkingLot()
+        self._playing = False
+
+    async def run(self) -> int:
+        return await self._wire.run(self._receive)
+
+    async def _receive(self, line: bytes) -> None:
+        try:
+            message = loads(line)
+        except (ValueError, RecursionError):
+            return
+        if isinstance(message, dict):
+            self._early.append(message)
+            self._arrived.unpark_all()
+        if not self._playing:
+            self._playing = True
+            self._wire.tasks.start_soon(self._play)
+
+    async def _play(self) -> None:
+        then = 0.0
+        for direction, records in itertools.groupby(self._records, lambda r: r.direction):
+            expected = []
+            for record in records:
+                if direction == "in":
+                    await trio.sleep(max(record.t - then, 0) / self._speed)
+                    self._send(record)
+                    await self._wire.drain()
+                elif isinstance(record.message, dict):
+                    expected.append(record.message)
+                then = record.t
+            await self._expect(expected)
+        for live_id in self._live_ids.values():
+            self._wire.refuse(live_id, INTERNAL_ERROR, "The recording ends before this is answered")
+        while True:
+            self._refuse_early("has ended")
+            await self._arrived.park()
+
+    def _send(self, record: Record) -> None:
+        message = record.message
+        if isinstance(message, dict) and "method" not in message:
+            recorded_id = message.get("id")
+            live_id = self._live_ids.pop(repr(recorded_id), recorded_id)
+            if live_id != recorded_id:
+                return self._wire.write(dumps({**message, "id": live_id}))
+        self._wire.write(record.raw + b"\n")
+
+    async def _expect(self, expected: list[Raw]) -> None:
+        """Wait for these messages, in any order."""
+        # Giving a request up depends on the recorded client's timers, not on what it was told.
+        expected = [message for message in expected if message.get("method") != CANCEL_REQUEST]
+        while expected := [message for message in expected if not self._take(message)]:
+            # While the client owes an answer, whatever else it sends may merely be early.
+            if all("method" in message for message in expected):
+                self._refuse_early(f"has {_name(expected[0])} next")
+            if not _is_request(expected[0]):
+                self._wire.stderr(excerpt(f"The replay waits for {_name(expected[0])}.") + "\n")
+            await self._arrived.park()
+
+    def _take(self, recorded: Raw) -> bool:
+        name = _name(recorded)
+        for index, live in enumerate(self._early):
+            if _name(live) == name:
+                del self._early[index]
+                if _is_request(recorded):
+                    self._live_ids[repr(recorded["id"])] = live.get("id")
+                return True
+        return False
+
+    def _refuse_early(self, state: str) -> None:
+        for live in filter(_is_request, self._early):
+            text = f"The client sent {_name(live)}, but the recording {state}"
+            self._wire.refuse(live["id"], INTERNAL_ERROR, text)
+        self._early.clear()
