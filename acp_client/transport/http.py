@@ -1,0 +1,325 @@
+"""An agent behind Streamable HTTP: messages go out as POSTs, and come in on event streams.
+
+The connection has one stream and each session another, which is open before anything is posted for
+it. Losing the connection's stream ends the connection. A lesser fault fails only the requests that
+it concerns, with an error response made in the agent's place.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from contextlib import suppress
+from functools import partial
+
+import attrs
+import httpx
+import trio
+
+from ..limits import MIB, Limits
+from .endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
+from .http_routes import PROMPT, Lane, Post, Routes, cancel_notification, may_matter, parse
+from .networked import NetworkTransport
+from .sse import EventReader
+
+logger = logging.getLogger("acp_client")
+
+_CONNECTION_ID = "acp-connection-id"
+_SESSION_ID = "acp-session-id"
+_EVENT_STREAM = "text/event-stream"
+_FITS_A_HEADER = re.compile(r"(?! )[ -~\xa0-\xff]+(?<! )")
+_FATAL = (401, 403, 404, 410)
+_POSTS_AT_ONCE = 32
+_QUEUED_BYTES = 16 * MIB
+# A server takes a moment to notice that a stream's last reader has gone, and says 409 until then.
+_CONFLICT_PAUSES = (0.02, 0.05, 0.1, 0.3, 0.5)
+_STEADY_SECONDS = 1  # a stream that lasted less is not reopened until it is needed
+
+
+@attrs.define(eq=False)
+class _Stream:
+    events: EventReader
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    tried: trio.Event = attrs.Factory(trio.Event)
+    failure: str | None = None
+    ended: trio.Event = attrs.Factory(trio.Event)
+    chunks: int = 0
+
+
+class HttpTransport(NetworkTransport):
+    """Reaches an `http://` or `https://` URL. Pass one to `open_client` in place of the URL."""
+
+    _schemes = ("http", "https")
+    _pool: Pool | None = None
+    _connection_id: str | None = None
+
+    async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
+        await super().start(tasks, limits)
+        self._pool = self._endpoint.pool()
+        self._routes = Routes(self._open_stream, self._drop_stream)
+        self._streams: dict[Lane, _Stream] = {}
+        self._slots = trio.Semaphore(_POSTS_AT_ONCE)
+        self._queued_bytes = 0
+        self._posted = trio.lowlevel.ParkingLot()
+        self._is_ending = False
+        self._spawn(self._write)
+
+    async def aclose(self) -> None:
+        if self._pool is None:
+            return
+        if self._connection_id is not None:
+            with trio.move_on_after(self._limits.exit_status_seconds):
+                while self._outbox:
+                    await self._outbox_changed.park()
+                while self._queued_bytes and self._ending is None:
+                    await self._posted.park()
+        self._lose("It was closed on this side.")
+        await self._disconnect()
+        await self._pool.aclose()
+
+    def describe(self) -> str:
+        if self._ending is not None:
+            return ""
+        if self._connection_id is None:
+            return f"{self._endpoint.name} has not accepted the connection yet."
+        unsent = f" It has not taken {self._queued_bytes:,} bytes." if self._queued_bytes else ""
+        name = self._endpoint.name
+        return f"The stream from {name} looks open, but the network may be down.{unsent}"
+
+    async def _write(self) -> None:
+        while True:
+            for message in await self._next_messages():
+                self._enqueue(message)
+                # Until there is a connection to name, nothing may pass the message that makes it.
+                while self._queued_bytes > (_QUEUED_BYTES if self._connection_id else 0):
+                    await self._posted.park()
+
+    def _enqueue(self, message: bytes) -> None:
+        lane = self._routes.route(message).lane
+        self._queued_bytes += len(message)
+        if len(lane.queue) == 1:
+            self._spawn(partial(self._post_all, lane))
+
+    async def _post_all(self, lane: Lane) -> None:
+        while lane.queue:
+            post = lane.queue[0]
+            if self._ending is None and (failure := await self._post_when_ready(post)):
+                await self._post_failed(post, failure)
+            lane.queue.popleft()
+            self._queued_bytes -= len(post.body)
+            post.body = b""
+            self._posted.unpark_all()
+        self._routes.tidy(lane)
+
+    async def _post_when_ready(self, post: Post) -> str | None:
+        """Return why the message was not accepted, if it was not."""
+        if post.session_id is not None and not _FITS_A_HEADER.fullmatch(post.session_id):
+            return "Its session's id has a character that an HTTP header cannot carry."
+        if post.is_request and post.session_id is not None and self._connection_id:
+            stream = self._open_stream(post.lane)
+            await stream.tried.wait()
+            if stream.failure is not None:
+                return f"Its session's stream could not be opened. {stream.failure}"
+        try:
+            async with self._slots:
+                return await self._post(post)
+        except NETWORK_ERRORS as error:
+            why = self._endpoint.explain(error)
+            if self._connection_id is None:
+                self._end(self._unreachable(why))
+            await self._wait_for_the_wider_fault()
+            return why
+
+    async def _post(self, post: Post) -> str | None:
+        assert self._pool is not None
+        headers = self._headers(post.session_id)
+        headers |= {"content-type": "application/json", "accept": "application/json"}
+        post.is_sent = True
+        post.lane.is_in_turn |= post.method == PROMPT
+        response = await self._endpoint.request(self._pool, "POST", headers, post.body)
+        body = await read_body(response, self._limits.max_message_bytes)
+        if len(body) > self._limits.max_message_bytes:
+            self._refuse_large_message()
+            return None
+        answer = parse(body) if body else {}
+        is_answer = answer.get("jsonrpc") == "2.0" and response.status_code not in _FATAL
+        if self._connection_id is None and post.method == "initialize":
+            await self._connect(response, is_answer and answer.get("error") is None)
+            if not is_answer:
+                self._end(self._unreachable(self._explain_refusal(response, body)))
+        if is_answer:
+            await self._receive([body.replace(b"\n", b" ")])
+        if response.is_success or (is_answer and not post.is_request):
+            return None
+        return self._refused(response, body)
+
+    async def _connect(self, response: httpx.Response, is_accepted: bool) -> None:
+        self._connection_id = response.headers.get(_CONNECTION_ID) or None
+        if not is_accepted:
+            # A connection takes one initialize, so another try needs a new one.
+            await self._disconnect()
+        elif self._connection_id is None:
+            self._end(self._unreachable("Its answer to initialize has no Acp-Connection-Id."))
+        else:
+            stream = self._open_stream(self._routes.connection)
+            await stream.tried.wait()
+            if stream.failure is not None:
+                self._end(self._unreachable(f"Its stream could not be opened. {stream.failure}"))
+
+    async def _disconnect(self) -> None:
+        assert self._pool is not None
+        if self._connection_id is not None:
+            headers, self._connection_id = self._headers(None), None
+            with trio.move_on_after(self._limits.exit_seconds), suppress(*NETWORK_ERRORS):
+                await read_body(await self._endpoint.request(self._pool, "DELETE", headers))
+
+    async def _post_failed(self, post: Post, failure: str) -> None:
+        what = self._endpoint.quote(str(post.method or "A response"))
+        why = f"{what} could not be posted to {self._endpoint.name}. {failure}"
+        if post.is_request:
+            await self._make_up(self._routes.fail(post, why))
+        elif post.method is None and post.lane.is_in_turn and post.lane.turn_fault is None:
+            post.lane.turn_fault = why  # the agent would wait for that response for ever
+            self._spawn(partial(self._stop_turn, post.lane))
+        elif self._ending is None:
+            logger.warning("%s", why)
+
+    def _open_stream(self, lane: Lane) -> _Stream:
+        if lane not in self._streams:
+            stream = self._streams[lane] = _Stream(EventReader(self._limits.max_message_bytes))
+            self._spawn(partial(self._follow, lane, stream))
+        return self._streams[lane]
+
+    def _drop_stream(self, lane: Lane) -> None:
+        if stream := self._streams.pop(lane, None):
+            stream.scope.cancel()
+
+    async def _follow(self, lane: Lane, stream: _Stream) -> None:
+        began = trio.current_time()
+        # A pool of its own, so that no number of streams can starve or slow the POSTs.
+        async with self._endpoint.pool() as pool:
+            with stream.scope:
+                why = await self._read_stream(pool, lane, stream)
+        stream.ended.set()
+        self._inbox_changed.unpark_all()
+        if stream.scope.cancel_called:
+            return
+        del self._streams[lane]
+        if not stream.tried.is_set():
+            stream.failure = why
+            if lane.session_id is not None:
+                await self._wait_for_the_wider_fault()
+                if self._ending is None and not lane.queue:
+                    logger.warning("A session's stream could not be opened. %s", why)
+            stream.tried.set()
+        elif lane.session_id is None:
+            self._is_ending = True
+            await self._drain_sessions()
+            self._lose(why)
+        else:
+            why = f"The session's stream from {self._endpoint.name} was lost. {why}"
+            await self._recover(lane, why, trio.current_time() - began >= _STEADY_SECONDS)
+
+    async def _recover(self, lane: Lane, why: str, may_reopen: bool) -> None:
+        """Fail whatever may have had a message on a session's lost stream."""
+        sent = [post for post in lane.pending.values() if post.is_sent and post.method != PROMPT]
+        breaks_turn = lane.is_in_turn and lane.turn_fault is None
+        if breaks_turn:
+            lane.turn_fault = why
+        await self._wait_for_the_wider_fault()
+        if self._ending is not None:
+            return
+        logger.warning("%s", why)
+        for post in sent:
+            await self._make_up(self._routes.fail(post, why))
+        if breaks_turn:
+            await self._stop_turn(lane)
+        elif may_reopen and lane.is_open:
+            self._open_stream(lane)
+
+    async def _stop_turn(self, lane: Lane) -> None:
+        """Cancel a turn that has a fault. It fails as it ends, so the next gets none of it."""
+        if lane.turn_fault is not None and lane.is_in_turn:
+            stream = self._open_stream(lane)
+            self._enqueue(cancel_notification(lane))
+            with trio.move_on_after(self._limits.cancel_grace_seconds):
+                while lane.turn_fault is not None and not stream.ended.is_set():
+                    await self._inbox_changed.park()
+        await self._make_up(self._routes.fail_turn(lane))
+
+    async def _read_stream(self, pool: Pool, lane: Lane, stream: _Stream) -> str:
+        """Deliver a stream's messages, and return why it ended."""
+        if lane.session_id is not None and not _FITS_A_HEADER.fullmatch(lane.session_id):
+            return "The session's id has a character that an HTTP header cannot carry."
+        headers = {**self._headers(lane.session_id), "accept": _EVENT_STREAM}
+        try:
+            for pause in (*_CONFLICT_PAUSES, None):
+                response = await self._endpoint.request(pool, "GET", headers)
+                if response.status_code != httpx.codes.CONFLICT or pause is None:
+                    break
+                await response.aclose()
+                await trio.sleep(pause)
+            kind = response.headers.get("content-type", "").lower()
+            if not (response.is_success and kind.startswith(_EVENT_STREAM)):
+                return self._refused(response, await read_body(response))
+            stream.tried.set()
+            events = stream.events
+            async for chunk in chunks_of(response):
+                stream.chunks += 1
+                if messages := events.feed(chunk):
+                    await self._receive(messages)
+                if events.overflowed:
+                    self._refuse_large_message()
+                    break
+        except NETWORK_ERRORS as error:
+            if stream.tried.is_set() and isinstance(error, httpx.RemoteProtocolError):
+                return "The stream was cut."
+            return self._endpoint.explain(error)
+        return "The server ended the stream."
+
+    async def _receive(self, messages: list[bytes]) -> None:
+        if self._inbox_bytes >= self._inbox_limit:
+            # First, since a message may close the stream that it came on, and so cancel this.
+            await self._deliver(b"")
+        lines = b"\n".join(messages)
+        if may_matter(lines):
+            received = self._routes.received
+            lines = b"\n".join(
+                [b"\n".join(received(line)) if may_matter(line) else line for line in messages]
+            )
+        await self._deliver(lines + b"\n")
+
+    async def _make_up(self, messages: list[bytes]) -> None:
+        """Deliver messages in the agent's place."""
+        if messages:
+            await self._deliver(b"\n".join(messages) + b"\n")
+
+    async def _wait_for_the_wider_fault(self) -> None:
+        """If the whole connection is going, let that be the error that callers see."""
+        await trio.sleep(self._limits.drain_seconds)
+        while self._is_ending and self._ending is None:
+            await self._inbox_changed.park()
+
+    async def _drain_sessions(self) -> None:
+        """Let the sessions' streams finish, since an agent's last words may be on them."""
+        while streams := [stream for stream in self._streams.values() if not stream.ended.is_set()]:
+            chunks = sum(stream.chunks for stream in streams)
+            with trio.move_on_after(self._limits.drain_seconds):
+                for stream in streams:
+                    await stream.ended.wait()
+            if chunks == sum(stream.chunks for stream in streams) and not self._inbox:
+                return
+
+    def _explain_refusal(self, response: httpx.Response, body: bytes) -> str:
+        why = self._endpoint.explain_status(response, body)
+        return f"{why} That is not what an ACP server sends." if response.is_success else why
+
+    def _refused(self, response: httpx.Response, body: bytes) -> str:
+        why = self._explain_refusal(response, body)
+        if response.status_code in _FATAL:
+            self._lose(why)
+        return why
+
+    def _headers(self, session_id: str | None) -> dict[str, str]:
+        named = {_CONNECTION_ID: self._connection_id, _SESSION_ID: session_id}
+        return {name: value for name, value in named.items() if value is not None}

@@ -1,0 +1,140 @@
+"""An agent behind a WebSocket: one message in each text frame.
+
+httpx makes the upgrade, so TLS, proxies, cookies and credentials work as they do over HTTP.
+Reading never waits for writing, and pings are answered without counting as activity.
+"""
+
+import base64
+import os
+from contextlib import suppress
+
+import httpcore
+import httpx
+import trio
+from wsproto.connection import Connection, ConnectionState, ConnectionType
+from wsproto.events import CloseConnection, Event, TextMessage
+from wsproto.frame_protocol import CloseReason
+from wsproto.utilities import generate_accept_token
+
+from ..limits import KIB, Limits
+from .endpoint import NETWORK_ERRORS, Pool, read_body
+from .networked import NetworkTransport
+from .websocket_frames import FrameReader
+
+_READ_BYTES = 256 * KIB
+_SOCKET_ERRORS = (httpcore.NetworkError, OSError)
+
+
+class WebSocketTransport(NetworkTransport):
+    """Reaches a `ws://` or `wss://` URL. Pass one to `open_client` in place of the URL."""
+
+    _schemes = ("ws", "wss")
+    _pool: Pool | None = None
+    _socket: httpcore.AsyncNetworkStream | None = None
+
+    async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
+        await super().start(tasks, limits)
+        self._pool = self._endpoint.pool()
+        try:
+            response = await self._upgrade(self._pool)
+        except NETWORK_ERRORS as error:
+            raise self._unreachable(self._endpoint.explain(error)) from None
+        self._protocol = Connection(ConnectionType.CLIENT)
+        self._frames = FrameReader(self._protocol, limits.max_message_bytes)
+        self._sending = trio.StrictFIFOLock()
+        self._is_answering_pings = False
+        self._finished = trio.Event()
+        self._socket = response.extensions["network_stream"]
+        self._spawn(self._read)
+        self._spawn(self._write)
+
+    async def aclose(self) -> None:
+        if self._socket is not None:
+            with trio.move_on_after(self._limits.exit_seconds):
+                await self._say_goodbye()
+        self._lose("It was closed on this side.")
+        if self._pool is not None:
+            await self._pool.aclose()
+
+    def describe(self) -> str:
+        if self._ending is not None:
+            return ""
+        if self._socket is None:
+            return f"{self._endpoint.name} has not accepted the WebSocket yet."
+        return f"The WebSocket to {self._endpoint.name} looks open, but the network may be down."
+
+    async def _upgrade(self, pool: Pool) -> httpx.Response:
+        key = base64.b64encode(os.urandom(16))
+        headers = {
+            "connection": "Upgrade",
+            "upgrade": "websocket",
+            "sec-websocket-key": key.decode(),
+            "sec-websocket-version": "13",
+        }
+        response = await self._endpoint.request(pool, "GET", headers)
+        if response.status_code != httpx.codes.SWITCHING_PROTOCOLS:
+            body = b"" if response.is_success else await read_body(response)
+            why = self._endpoint.explain_status(response, body)
+            raise self._unreachable(f"The WebSocket was not accepted. {why}")
+        if response.headers.get("sec-websocket-accept") != generate_accept_token(key).decode():
+            raise self._unreachable("The server switched to something other than a WebSocket.")
+        return response
+
+    async def _read(self) -> None:
+        assert self._socket is not None
+        frames = self._frames
+        why = "It was cut, with no closing frame (code 1006)."
+        try:
+            while frames.close is None and (data := await self._socket.read(_READ_BYTES)):
+                await self._deliver(frames.feed(data))
+                if frames.overflowed:
+                    self._refuse_large_message()
+                    break
+                if frames.ping is not None and not self._is_answering_pings:
+                    self._is_answering_pings = True
+                    self._spawn(self._answer_pings)
+        except _SOCKET_ERRORS as error:
+            why = f"{why} {self._endpoint.explain(error)}"
+        self._lose(why if frames.close is None else self._explain_close(frames.close))
+        self._finished.set()
+
+    def _explain_close(self, close: CloseConnection) -> str:
+        name = close.code.name if isinstance(close.code, CloseReason) else ""
+        code = f"code {int(close.code)}" + (f", {name.lower().replace('_', ' ')}" if name else "")
+        reason = f": {self._endpoint.quote(close.reason).rstrip('.')}" if close.reason else ""
+        if self._protocol.state is ConnectionState.OPEN:
+            return f"The server broke the WebSocket protocol ({code}){reason}."
+        return f"The server closed it ({code}){reason}."
+
+    async def _write(self) -> None:
+        while True:
+            messages = await self._next_messages()
+            await self._send(*[TextMessage(text.decode(errors="replace")) for text in messages])
+
+    async def _answer_pings(self) -> None:
+        while (ping := self._frames.ping) is not None:
+            self._frames.ping = None
+            await self._send(ping.response())
+        self._is_answering_pings = False
+
+    async def _send(self, *events: Event) -> None:
+        assert self._socket is not None
+        async with self._sending:
+            state = self._protocol.state
+            is_reply = state is ConnectionState.REMOTE_CLOSING and any(
+                isinstance(event, CloseConnection) for event in events
+            )
+            if state is ConnectionState.OPEN or is_reply:
+                # The reader says why, once it has delivered what came before.
+                with suppress(*_SOCKET_ERRORS):
+                    await self._socket.write(b"".join(map(self._protocol.send, events)))
+
+    async def _say_goodbye(self) -> None:
+        while self._outbox:
+            await self._outbox_changed.park()
+        self._lose("It was closed on this side.")  # which frees a reader that waits for room
+        code = CloseReason.NORMAL_CLOSURE
+        if self._frames.overflowed:
+            code = CloseReason.MESSAGE_TOO_BIG
+        await self._send(CloseConnection(code))
+        await self._finished.wait()
