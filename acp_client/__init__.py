@@ -12,6 +12,7 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from . import aio, content, sync
+    from .agents.config import Config, load_config
     from .client import Client
     from .connect import open_client, open_connection
     from .entries import AgentTerminal, Compaction, Entry, Message, ToolCallState
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         ToolCallUpdate,
         Unknown,
     )
+    from .recording import RecordingError, read_recording
     from .result import TurnResult
     from .rpc.connection import Connection
     from .session import Session
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from .text import printable
     from .timeouts import Timeouts
     from .transport.base import Transport
+    from .transport.stdio import StdioTransport
     from .turn import Turn, Updates
 
 __all__ = [
@@ -73,6 +76,7 @@ __all__ = [
     "Client",
     "ClientOptions",
     "Compaction",
+    "Config",
     "ConfigError",
     "Connection",
     "ConnectionClosed",
@@ -88,6 +92,7 @@ __all__ = [
     "Policy",
     "Prompt",
     "ProtocolError",
+    "RecordingError",
     "RequestTimeout",
     "RpcError",
     "Rule",
@@ -101,6 +106,7 @@ __all__ = [
     "SessionUpdate",
     "SignInCommand",
     "SlowConsumer",
+    "StdioTransport",
     "Terminal",
     "TerminalOutput",
     "Terminals",
@@ -122,16 +128,19 @@ __all__ = [
     "allow_reads",
     "content",
     "deny_all",
+    "load_config",
     "models",
     "open_client",
     "open_connection",
     "printable",
+    "read_recording",
     "sign_in_here",
     "sync",
 ]
 
 _MODULES = {"aio": ".aio", "content": ".content", "models": ".protocol.models", "sync": ".sync"}
 _NAMES = {
+    ".agents.config": "Config load_config",
     ".client": "Client",
     ".connect": "open_client open_connection",
     ".entries": "AgentTerminal Compaction Entry Message ToolCallState",
@@ -154,6 +163,7 @@ _NAMES = {
         "AgentMessageChunk AgentThoughtChunk SessionUpdate TextContent ToolCall "
         "ToolCallUpdate Unknown"
     ),
+    ".recording": "RecordingError read_recording",
     ".result": "TurnResult",
     ".rpc.connection": "Connection",
     ".session": "Session",
@@ -161,6 +171,7 @@ _NAMES = {
     ".text": "printable",
     ".timeouts": "Timeouts",
     ".transport.base": "Transport",
+    ".transport.stdio": "StdioTransport",
     ".turn": "Turn Updates",
 }
 

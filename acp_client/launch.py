@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -51,11 +51,12 @@ def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
                 activity=entry.activity,
             )
             agent = entry.url or entry.command or ()
-    timeouts = timeouts.with_environment().override(
-        options.get("timer_source", source),
-        startup_timeout_ms=options.get("startup_timeout_ms"),
-        **timers_in(options),
-    )
+    timeouts = timeouts.with_environment()
+    timers: dict[str, Any] = {**timers_in(options)}
+    timers["startup_timeout_ms"] = options.get("startup_timeout_ms")
+    for name, value in timers.items():
+        words = options.get("timer_sources", {}).get(name, source)
+        timeouts = timeouts.override(words, **{name: value})
     limits = options.get("limits") or Limits()
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an acp_client.Limits, not {type(limits).__name__}.")

@@ -11,6 +11,7 @@ from .timeouts import TimerOptions
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
+    from .agents.config import Config
     from .host.elicitation import FormHandler, UrlHandler
     from .host.files import Files, LocalFiles
     from .host.permissions import Policy
@@ -31,8 +32,8 @@ class ConnectionOptions(TimerOptions, total=False):
     env: Mapping[str, str] | None
     inherit_env: bool
     headers: Mapping[str, str] | None
-    timer_source: str
-    config: StrPath | None
+    timer_sources: Mapping[str, str]
+    config: StrPath | Config | None
     record: StrPath | None
     limits: Limits | None
     handlers: Mapping[str, Callable[[Any], object]] | None

@@ -217,6 +217,8 @@ class TurnCall(Call):
         if self._retired:
             return
         self._retired = True
+        if self.sent:
+            self.channel.flush_half_character()
         connection = self.connection
         connection.finish(self)
         for alarm in (self._grace, self._quiet):

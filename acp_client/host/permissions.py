@@ -6,6 +6,7 @@ Options are chosen by their kind, never by id or name, and a refusal never becom
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,6 +21,9 @@ Answer: TypeAlias = "PermissionOption | str | bool | None"
 Policy: TypeAlias = "Callable[[PermissionRequest], Answer | Awaitable[Answer]]"
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+detour: ContextVar[Callable[[Any, Any], Any] | None] = ContextVar("detour", default=None)
+"""Set while a handler runs outside trio: `detour(ours, request)` calls one of ours back on it."""
 
 _PATH_KEYS = frozenset(
     [

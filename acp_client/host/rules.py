@@ -11,14 +11,14 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import attrs
 import trio
 
 from ..limits import Limits
 from ..timeouts import check_ms
-from .permissions import Answer, PermissionRequest, Policy
+from .permissions import Answer, PermissionRequest, Policy, detour
 from .threads import FileThreads
 from .workspace import resolved
 
@@ -122,6 +122,8 @@ class Rules:
             check_ms("ask_timeout_ms", self.ask_timeout_ms)
 
     def __call__(self, request: PermissionRequest) -> Answer | Awaitable[Answer]:
+        if back := detour.get():
+            return cast(Answer, back(self, request))
         if self.rules and request.paths:
             return self._locate_and_decide(request)
         return self._decide(request, [])

@@ -12,6 +12,7 @@ import trio
 
 from ..errors import AcpError
 from ..text import excerpt
+from .permissions import detour
 from .workspace import resolved
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ async def run_sign_in(
 
 async def sign_in_here(command: SignInCommand) -> int:
     """Run the sign-in in this process's own terminal."""
+    if back := detour.get():
+        return int(await back(sign_in_here, command))
     if risky := command.risky_variables:
         raise AcpError(
             f"The agent wants its sign-in run with {excerpt(', '.join(risky))} changed. To allow "
