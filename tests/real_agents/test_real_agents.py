@@ -1,0 +1,140 @@
+"""Third-party agents against a mock model. Run these with fixtures/real_agents/run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from acp_client import (
+    AgentMessageChunk,
+    RequestTimeout,
+    RpcError,
+    ToolCall,
+    allow_all,
+    allow_reads,
+    open_client,
+)
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("ACP_REAL_AGENTS"), reason="run fixtures/real_agents/run"
+)
+
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "real_agents"
+GREETING = "Hello from the mock model. Caf\u00e9 \U0001f600 \u2028end."
+AGENTS = [("opencode", 1), ("gemini", 1), ("claude", 1), ("claude", 2), ("fast-agent", 1)]
+
+
+@pytest.fixture(scope="module")
+def mock_url():
+    command = [sys.executable, FIXTURES / "mock_llm.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        yield server.stdout.readline().strip()
+        server.kill()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path / "workspace"
+    folder.mkdir()
+    (folder / "hello.txt").write_text("hello from the workspace\n")
+    return folder
+
+
+@pytest.fixture
+def start(mock_url, tmp_path, workspace):
+    home = str(tmp_path / "home")
+
+    def start(name, **options):
+        env = {"MOCK_URL": mock_url, "AGENT_HOME": home}
+        return open_client([FIXTURES / "run_agent.sh", name], env=env, cwd=workspace, **options)
+
+    yield start
+    left = [
+        process.info["name"]
+        for process in psutil.process_iter(["name", "environ", "cwd"])
+        if (process.info["environ"] or {}).get("HOME") == home
+        or process.info["cwd"] == str(workspace)
+    ]
+    assert left == []
+
+
+@pytest.fixture(params=AGENTS, ids=lambda agent: f"{agent[0]}-v{agent[1]}")
+def agent(request, start):
+    name, version = request.param
+    return lambda **options: start(name, protocol_version=version, **options)
+
+
+async def test_a_text_turn_then_a_cancel_then_a_stall_then_a_failure(agent):
+    async with agent() as client:
+        session = await client.new_session()
+        result = await session.prompt("[[mock:text]]")
+        assert (result.stop_reason, result.text) == ("end_turn", GREETING)
+
+        async with session.stream("[[mock:slow]]") as turn:
+            async for update in turn:
+                if isinstance(update, AgentMessageChunk) and "word3" in update.content.text:
+                    await session.cancel()
+        assert turn.result.stop_reason == "cancelled"
+        assert turn.result.text.startswith("word0 word1 word2 word3")
+
+        with pytest.raises(RequestTimeout) as caught:
+            await session.prompt("[[mock:stall 20]]", timeout_ms=10_000)
+        assert caught.value.reason == "silence"
+        assert caught.value.partial.text.startswith("Before ")
+        assert "After" not in caught.value.partial.text
+
+        assert (await session.prompt("[[mock:text]]")).text == GREETING
+        with pytest.raises(RpcError, match="scripted mock failure"):
+            await session.prompt("[[mock:error 400]]")
+
+
+async def test_a_turn_far_longer_than_its_timeout_completes(agent):
+    async with agent() as client:
+        session = await client.new_session()
+        await session.prompt("[[mock:text]]")
+        result = await session.prompt("[[mock:slow]]", timeout_ms=5000)
+    assert result.text.split() == [f"word{n}" for n in range(150)]
+
+
+async def test_a_tool_turn_is_history_in_a_new_process(agent, workspace):
+    async with agent(permissions=allow_all, files=True, terminals=True) as client:
+        session = await client.new_session()
+        async with session.stream(f"[[mock:tools {workspace}]]") as turn:
+            started = [update async for update in turn if isinstance(update, ToolCall)]
+    assert started
+    assert turn.result.text.endswith("All done.")
+    assert [call.status for call in turn.result.tool_calls] == ["completed"] * 3
+    assert (workspace / "out.txt").read_text() == "written by the mock\n"
+    assert (workspace / "shell.txt").exists()
+
+    async with agent() as client:
+        loaded = await client.load_session(session.id)
+        assert any("All done." in message.text for message in loaded.state.messages)
+        assert (await loaded.prompt("[[mock:text]]")).text == GREETING
+
+
+async def test_what_is_refused_does_not_happen(agent, workspace):
+    async with agent(permissions=allow_reads, files=True, terminals=True) as client:
+        session = await client.new_session()
+        result = await session.prompt(f"[[mock:tools {workspace}]]")
+    assert result.tool_calls[0].status == "completed"
+    assert not (workspace / "out.txt").exists()
+    assert not (workspace / "shell.txt").exists()
+
+
+async def test_closing_in_the_middle_of_a_shell_command_leaves_nothing(agent, workspace):
+    async with agent(permissions=allow_all, terminals=True) as client:
+        session = await client.new_session()
+        with pytest.raises(RequestTimeout, match="Open tool call"):
+            await session.prompt("[[mock:sleep 300]]", deadline_ms=15_000)
+        assert (workspace / "started.txt").exists()
+
+
+@pytest.mark.parametrize("name", ["opencode", "gemini", "fast-agent"])
+async def test_asking_for_v2_falls_back_to_v1(start, name):
+    async with start(name, protocol_version=2) as client:
+        assert client.protocol_version == 1
+        assert (await (await client.new_session()).prompt("[[mock:text]]")).text == GREETING
