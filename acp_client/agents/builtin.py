@@ -7,5 +7,7 @@ COMMANDS: dict[str, tuple[str, ...]] = {
     "fast-agent": ("fast-agent-acp",),
     "gemini": ("gemini", "--acp"),
     "goose": ("goose", "acp"),
+    "kimi": ("kimi", "acp"),
     "opencode": ("opencode", "acp"),
+    "qwen": ("qwen", "--acp"),
 }

@@ -38,6 +38,13 @@ _TIMERS = {
 }
 _ARGV = "acp_client.argv"
 
+_Main = Callable[[], Awaitable[int]]
+_Interrupt = Callable[[], Awaitable[bool]]
+
+
+class BadInput(AcpError):
+    """What the user gave cannot be used. Unlike click's own error, it shows no usage line."""
+
 
 @attrs.frozen
 class Target:
@@ -186,6 +193,8 @@ def _target(given: dict[str, Any]) -> Target:
         raise click.UsageError(
             "Name one agent: end with its command, as in `-- opencode acp`, or pass --agent NAME."
         )
+    if timers := [name for name in (*_TIMERS, "activity") if name in options]:
+        options["timer_source"] = f"set by {_flag(timers[0]) if len(timers) == 1 else 'a flag'}"
     if registry := options.pop("registry", None):
         from ..agents.config import load_config
 
@@ -216,21 +225,30 @@ def report(error: BaseException) -> int:
         say(f"Error: The output could not be written: {error.__cause__}")
         return FAILED
     say(f"Error: {describe(error)}")
+    return status_of(error)
+
+
+def status_of(error: BaseException) -> int:
     if isinstance(error, RequestTimeout):
         return TIMED_OUT
-    return USAGE if isinstance(error, ConfigError) else FAILED
+    return USAGE if isinstance(error, BadInput | ConfigError) else FAILED
 
 
-def run(
-    main: Callable[[], Awaitable[int]], interrupt: Callable[[], bool] = lambda: False
-) -> NoReturn:
+def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
     """Run `main`, and exit with the status that it returns.
 
     A signal cancels it, and the status is then 128 plus the signal's number. `interrupt` hears of
     Ctrl-C first, and returns True if it has dealt with it.
     """
+    names = ("SIGINT", "SIGTERM", "SIGBREAK" if os.name == "nt" else "SIGHUP")
+    former = {number: signal.getsignal(number) for number in map(signal.Signals.__getitem__, names)}
+    # What was ignored, as under nohup, stays so.
+    heeded = [n for n in former if former[n] != signal.SIG_IGN] or [signal.SIGTERM]
     try:
-        status = trio.run(_supervise, main, interrupt)
+        for number in heeded:
+            # Trio passes on, to this handler, any signal that came while the agent was stopped.
+            signal.signal(number, lambda *_: None)
+        status = trio.run(_supervise, main, interrupt, heeded)
     except BaseExceptionGroup as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
@@ -238,12 +256,15 @@ def run(
         if not isinstance(error, AcpError | OSError | OutputFailed | click.ClickException):
             raise
         raise error from error.__cause__
+    finally:
+        for number in heeded:
+            signal.signal(number, former[number])
     sys.exit(status)
 
 
-async def _supervise(main: Callable[[], Awaitable[int]], interrupt: Callable[[], bool]) -> int:
-    names = ("SIGINT", "SIGTERM", "SIGBREAK" if os.name == "nt" else "SIGHUP")
-    numbers = [getattr(signal, name) for name in names]
+async def _supervise(
+    main: _Main, interrupt: _Interrupt | None, heeded: list[signal.Signals]
+) -> int:
     status = FAILED
 
     async def work() -> None:
@@ -251,16 +272,11 @@ async def _supervise(main: Callable[[], Awaitable[int]], interrupt: Callable[[],
         status = await main()
         nursery.cancel_scope.cancel()
 
-    # What was ignored, as under nohup, stays so.
-    heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN] or [signal.SIGTERM]
-    for number in heeded:
-        # Trio hands a signal that came while the agent was being stopped to the former handler.
-        signal.signal(number, lambda *_: None)
     with trio.open_signal_receiver(*heeded) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(work)
             async for number in signals:
-                if number != signal.SIGINT or not interrupt():
+                if not (number == signal.SIGINT and interrupt and await interrupt()):
                     status = 128 + number
                     nursery.cancel_scope.cancel()
     return status

@@ -5,15 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import os
 import re
 import sys
+import threading
 import time
+from collections import deque
 from typing import TextIO
 
 import orjson
 import trio
 
 from ..text import printable
+
+ERASE_BELOW = "\x1b[J"
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 _UNFINISHED = re.compile(r"(?:(?:\x1b\[|\x9b)[0-?]*[ -/]*|\x1b\][^\x07\x1b\n]*\x1b?|\x1b)\Z")
@@ -22,6 +27,12 @@ _LONGEST_SEQUENCE = 4100
 
 class OutputFailed(Exception):
     """Stdout or stderr could not be written. The cause is the `OSError`."""
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """Say whether `stream` is a terminal that understands colours and cursor movement."""
+    capable = "WT_SESSION" in os.environ if os.name == "nt" else os.environ.get("TERM") != "dumb"
+    return capable and stream is not None and stream.isatty()
 
 
 def write(stream: TextIO | None, text: str) -> None:
@@ -43,12 +54,16 @@ def write(stream: TextIO | None, text: str) -> None:
 def say(text: str) -> None:
     """Tell the user something on stderr, if it is still there."""
     with contextlib.suppress(OutputFailed):
-        write(sys.stderr, printable(text) + "\n")
+        write(sys.stderr, ERASE_BELOW * is_terminal(sys.stderr) + printable(text) + "\n")
 
 
 def json_lines(*values: object) -> str:
     """Return a line of JSON for each value, in ASCII, which no terminal acts on."""
-    text = b"".join([orjson.dumps(v, option=orjson.OPT_APPEND_NEWLINE) for v in values]).decode()
+    try:
+        lines = [orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE) for value in values]
+    except orjson.JSONEncodeError:  # half a character, or nesting that it reads but won't write
+        return "".join([json.dumps(value, separators=(",", ":")) + "\n" for value in values])
+    text = b"".join(lines).decode()
     if text.isascii() and "\x7f" not in text:
         return text
     return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
@@ -77,22 +92,26 @@ class Output:
     """Text for both streams, kept in order and written on a thread, since a reader may be slow."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[TextIO, str]] = []
-        self._lock = trio.Lock()
+        self._waiting: deque[tuple[TextIO, str]] = deque()
+        self._writing = threading.Lock()
 
     def add(self, stream: TextIO, text: str) -> None:
         if text:
             self._waiting.append((stream, text))
 
     async def flush(self) -> None:
-        async with self._lock:
-            if self._waiting:
-                await trio.to_thread.run_sync(self.flush_now, abandon_on_cancel=True)
+        if self._waiting or self._writing.locked():
+            await trio.to_thread.run_sync(self._write_waiting, abandon_on_cancel=True)
 
-    def flush_now(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for stream, text in waiting:
-            write(stream, text)
+    def _write_waiting(self) -> None:
+        # A cancelled flush leaves its thread writing, and the next must not overtake it.
+        with self._writing:
+            while self._waiting:
+                stream = self._waiting[0][0]
+                pieces = []
+                while self._waiting and self._waiting[0][0] is stream:
+                    pieces.append(self._waiting.popleft()[1])
+                write(stream, "".join(pieces))
 
 
 class WarningHandler(logging.Handler):

@@ -1,0 +1,30 @@
+"""`acp-client replay`: this process becomes the agent of a recording, on stdin and stdout."""
+
+import math
+
+import click
+
+from ..testing import ReplayAgent
+from .common import BadInput, Command
+
+
+@click.command("replay", cls=Command)
+@click.argument("recording", type=click.Path(exists=True, dir_okay=False))
+@click.option(
+    "--speed",
+    type=float,
+    default=math.inf,
+    help="1 keeps the recorded pace, and 2 doubles it.  [default: no waiting]",
+)
+def command(recording: str, speed: float) -> None:
+    """Act as the agent of RECORDING, for any client.
+
+    \b
+      acp-client prompt "hello" --record run.jsonl -- opencode acp
+      acp-client prompt "hello" -- acp-client replay run.jsonl
+    """
+    try:
+        agent = ReplayAgent(recording, speed=speed)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    agent.serve_stdio()
