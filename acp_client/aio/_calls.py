@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from ..bridge.crossing import Bridge, Report, Work
 from ..bridge.methods import like
-from ..bridge.views import Entry, View, close
+from ..bridge.views import Entry, SourceView, View, close
 from ..errors import REQUEST_CANCELLED, RpcError
 
 P = ParamSpec("P")
@@ -92,9 +92,9 @@ async def enter(bridge: Bridge, entry: Entry[T]) -> T:
         raise
 
 
-async def leave(bridge: Bridge, entry: Entry[Any]) -> None:
+async def leave(bridge: Bridge, entry: Entry[Any], error: object = None) -> None:
     if not bridge.is_inherited:
-        await cross(bridge, entry.leave)
+        await cross(bridge, entry.leaving(error))
 
 
 class Block(Generic[V]):
@@ -109,7 +109,30 @@ class Block(Generic[V]):
         return self._view._of(await enter(self._bridge, self._entry), self._bridge)
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await leave(self._bridge, self._entry)
+        await leave(self._bridge, self._entry, exc_info[1])
+
+
+class Reader(SourceView[T]):
+    """For `async with`, then `async for`."""
+
+    async def __aenter__(self) -> Self:
+        await enter(self._bridge, self._entry)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await leave(self._bridge, self._entry, exc_info[1])
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while True:
+            try:
+                return self._core._taken.pop()
+            except IndexError:
+                pass
+            if not await cross(self._bridge, self._fill):
+                raise StopAsyncIteration
 
 
 class Closable(View[Any]):
@@ -134,6 +157,16 @@ def awaiting(method: Callable[..., Any], view: type[V] | None = None) -> Callabl
     async def call(self: View[Any], /, *args: object, **kwargs: object) -> object:
         result = await cross(self._bridge, partial(method, self._core, *args, **kwargs))
         return result if view is None else view._of(result, self._bridge)
+
+    return call
+
+
+def entering(
+    method: Callable[Concatenate[Any, P], AbstractAsyncContextManager[object]], view: type[V]
+) -> Callable[Concatenate[Any, P], Block[V]]:
+    @like(method)
+    def call(self: View[Any], /, *args: P.args, **kwargs: P.kwargs) -> Block[V]:
+        return Block(self._bridge, Entry(method(self._core, *args, **kwargs)), view)
 
     return call
 

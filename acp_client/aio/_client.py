@@ -2,39 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from .. import client, session, turn
 from ..bridge.methods import viewed
-from ..bridge.views import ClientView, ConnectionView, Feed, FeedView, SessionView, TurnView
+from ..bridge.views import ClientView, ConnectionView, SessionView, TurnView
 from ..rpc import connection
-from ._calls import Closable, awaiting, cross, enter, iterating, leave
+from ._calls import Closable, Reader, awaiting, cross, iterating
 
 if TYPE_CHECKING:
     from ..protocol.models import SessionUpdate
     from ._unstable import Unstable
 
 
-class _Feed(FeedView[Feed]):
-    async def __aenter__(self) -> Self:
-        await enter(self._bridge, self._entry)
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await leave(self._bridge, self._entry)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionUpdate:
-        while True:
-            try:
-                return self._core._taken.pop()
-            except IndexError:
-                pass
-            if not await cross(self._bridge, self._fill):
-                raise StopAsyncIteration
-
+class _Feed(Reader["SessionUpdate"]):
     async def next_batch(self) -> list[SessionUpdate]:
         """Wait for updates, and return all that have come. An empty list means the end."""
         while not (batch := self._drain()) and await cross(self._bridge, self._fill):
@@ -42,13 +23,13 @@ class _Feed(FeedView[Feed]):
         return batch
 
 
-class Turn(_Feed[turn.Turn], TurnView):
+class Turn(_Feed, TurnView):
     """A turn's updates. Entering the block sends the prompt, and leaving it early cancels."""
 
     wait = awaiting(turn.Turn.wait)
 
 
-class Updates(_Feed[turn.Updates]):
+class Updates(_Feed):
     """Every update of a session while the block is open, between turns too."""
 
 

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
+from ..errors import AcpError
 from ..session import Session
 from . import loop
-from .crossing import Bridge
+from .crossing import Bridge, Work
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -25,11 +27,23 @@ if TYPE_CHECKING:
     from ..state import SessionState
     from ..timeouts import Timeouts
     from ..transport.base import Transport
-    from ..turn import Turn, Updates
+    from ..turn import Turn
 
 Core = TypeVar("Core")
 Peer = TypeVar("Peer", bound="Client | Connection")
-Feed = TypeVar("Feed", bound="Turn | Updates")
+Item = TypeVar("Item")
+
+
+class Source(Protocol[Item]):
+    """An iterator of the core that hands out `_taken`, from its end, before it waits for more."""
+
+    _taken: list[Item]
+
+    async def __anext__(self) -> Item: ...
+
+    async def __aenter__(self) -> object: ...
+
+    async def __aexit__(self, *exc_info: object) -> None: ...
 
 
 class View(Generic[Core]):
@@ -50,7 +64,7 @@ class View(Generic[Core]):
 class Entry(Generic[Core]):
     """The trio side of a `with` block. Whether it was entered is settled there.
 
-    So a caller who was interrupted while entering can always `leave`, and nothing stays open.
+    So a caller who was interrupted while entering can always leave, and nothing stays open.
     """
 
     def __init__(self, manager: AbstractAsyncContextManager[Core], *, holds: bool = False) -> None:
@@ -70,10 +84,14 @@ class Entry(Generic[Core]):
         entered: Core = value
         return entered
 
-    async def leave(self) -> None:
+    def leaving(self, error: object) -> Work[None]:
+        """Return the work that leaves the block. Of the caller's errors it learns only ours."""
+        return partial(self._leave, error if isinstance(error, AcpError) else None)
+
+    async def _leave(self, error: AcpError | None) -> None:
         value = self._entered.pop()
         try:
-            await self._manager.__aexit__(None, None, None)
+            await self._manager.__aexit__(type(error) if error else None, error, None)
         finally:
             if self._holds:
                 loop.release(value)
@@ -86,21 +104,21 @@ async def close(resource: loop.Resource) -> None:
         loop.release(resource)
 
 
-class FeedView(View[Feed]):
-    """Updates cross in batches. A batch stays in the core until it is read, so none is lost."""
+class SourceView(View[Source[Item]]):
+    """Items cross in batches. A batch stays in the core until it is read, so none is lost."""
 
-    def __init__(self, core: Feed, bridge: Bridge) -> None:
+    def __init__(self, core: Source[Item], bridge: Bridge) -> None:
         super().__init__(core, bridge)
         self._entry: Entry[object] = Entry(core)
 
     async def _fill(self) -> bool:
         """On trio: wait until the core has taken a batch, or return False at the end."""
-        update = await anext(self._core, None)
-        if update is not None:
-            self._core._taken.append(update)
-        return update is not None
+        item = await anext(self._core, None)
+        if item is not None:
+            self._core._taken.append(item)
+        return item is not None
 
-    def _drain(self) -> list[models.SessionUpdate]:
+    def _drain(self) -> list[Item]:
         taken, batch = self._core._taken, []
         try:
             while True:
@@ -109,7 +127,9 @@ class FeedView(View[Feed]):
             return batch
 
 
-class TurnView(FeedView["Turn"]):
+class TurnView(SourceView["models.SessionUpdate"]):
+    _core: Turn
+
     @property
     def result(self) -> TurnResult:
         """The turn's result once it has ended, and until then the turn so far."""

@@ -8,11 +8,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Unpack
 
 from .. import connect as _core
+from .. import pool as _core_pool
 from ..bridge.handlers import carried
 from ..bridge.views import Entry
 from ..options import Agent, ClientOptions, ConnectionOptions, SessionOptions
+from ..pool.roster import AgentSource
 from ._calls import Block, ThreadBridge, cancellation
 from ._client import Client, Connection, Session, Turn, Updates
+from ._pool import Outcomes, Pool, PooledSession
 
 if TYPE_CHECKING:
     from ..prompt import Prompt
@@ -21,13 +24,18 @@ if TYPE_CHECKING:
 __all__ = [
     "Client",
     "Connection",
+    "Outcomes",
+    "Pool",
+    "PooledSession",
     "Session",
     "Turn",
     "Updates",
     "cancellation",
     "connect",
+    "connect_pool",
     "open_client",
     "open_connection",
+    "open_pool",
     "run",
 ]
 
@@ -44,6 +52,18 @@ def open_connection(agent: Agent, **options: Unpack[ConnectionOptions]) -> Block
     bridge = ThreadBridge()
     opening = _core.open_connection(agent, **carried(bridge, options))
     return Block(bridge, Entry(opening, holds=True), Connection)
+
+
+def open_pool(agent: AgentSource, **options: Unpack[_core_pool.PoolOptions]) -> Block[Pool]:
+    """Start an agent, and up to `size` of them as work comes. Leaving the block stops them all."""
+    bridge = ThreadBridge()
+    opening = _core_pool.open_pool(agent, **carried(bridge, options))
+    return Block(bridge, Entry(opening, holds=True), Pool)
+
+
+def connect_pool(agent: AgentSource, **options: Unpack[_core_pool.PoolOptions]) -> Pool:
+    """Like `open_pool`, for code that cannot hold a block. Call `close()` when done."""
+    return open_pool(agent, **options).__enter__()
 
 
 def connect(agent: Agent, **options: Unpack[ClientOptions]) -> Client:

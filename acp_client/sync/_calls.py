@@ -6,12 +6,13 @@ import contextvars
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from ..bridge.crossing import Bridge, Report
 from ..bridge.methods import like
-from ..bridge.views import Entry, View, close
+from ..bridge.views import Entry, SourceView, View, close
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,9 +61,9 @@ def enter(bridge: Bridge, entry: Entry[T]) -> T:
         raise
 
 
-def leave(bridge: Bridge, entry: Entry[Any]) -> None:
+def leave(bridge: Bridge, entry: Entry[Any], error: object = None) -> None:
     if not bridge.is_inherited:
-        bridge.block(entry.leave)
+        bridge.block(entry.leaving(error))
 
 
 class Block(Generic[V]):
@@ -77,7 +78,30 @@ class Block(Generic[V]):
         return self._view._of(enter(self._bridge, self._entry), self._bridge)
 
     def __exit__(self, *exc_info: object) -> None:
-        leave(self._bridge, self._entry)
+        leave(self._bridge, self._entry, exc_info[1])
+
+
+class Reader(SourceView[T]):
+    """For `with`, then `for`."""
+
+    def __enter__(self) -> Self:
+        enter(self._bridge, self._entry)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        leave(self._bridge, self._entry, exc_info[1])
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        while True:
+            try:
+                return self._core._taken.pop()
+            except IndexError:
+                pass
+            if not self._bridge.block(self._fill):
+                raise StopIteration
 
 
 class Closable(View[Any]):
@@ -104,6 +128,16 @@ def blocking(method: Callable[..., Any], view: type[V] | None = None) -> Callabl
     def call(self: View[Any], /, *args: object, **kwargs: object) -> object:
         result = self._bridge.block(partial(method, self._core, *args, **kwargs))
         return result if view is None else view._of(result, self._bridge)
+
+    return call
+
+
+def entering(
+    method: Callable[Concatenate[Any, P], AbstractAsyncContextManager[object]], view: type[V]
+) -> Callable[Concatenate[Any, P], Block[V]]:
+    @like(method)
+    def call(self: View[Any], /, *args: P.args, **kwargs: P.kwargs) -> Block[V]:
+        return Block(self._bridge, Entry(method(self._core, *args, **kwargs)), view)
 
     return call
 

@@ -1,0 +1,17 @@
+"""Agents that are shared, replaced when they fail, and given many prompts at a time."""
+
+from .outcomes import Outcome, Outcomes, Task
+from .pool import Pool, PoolOptions, open_pool
+from .roster import Fallback
+from .session import PooledSession
+
+__all__ = [
+    "Fallback",
+    "Outcome",
+    "Outcomes",
+    "Pool",
+    "PoolOptions",
+    "PooledSession",
+    "Task",
+    "open_pool",
+]

@@ -1,0 +1,100 @@
+"""The agents that a pool may start, in order of preference, each with its own options."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+
+from ..connect import open_client
+from ..errors import AcpError, AgentNotStarted
+from ..options import Agent, ClientOptions, StrPath
+from ..text import excerpt
+from ..timeouts import TimerOptions, check_names
+from ..transport.base import Transport
+
+if TYPE_CHECKING:
+    from ..client import Client
+
+logger = logging.getLogger("acp_client")
+
+AgentSource: TypeAlias = "Sequence[StrPath] | str | Callable[[], Agent]"
+"""An argv list, a configured name, a URL, or a function that makes one of those or a transport."""
+
+
+class FallbackOptions(TimerOptions, total=False):
+    startup_timeout_ms: float | None
+    env: Mapping[str, str] | None
+    inherit_env: bool
+    headers: Mapping[str, str] | None
+    protocol_version: Literal[1, 2]
+
+
+class Fallback:
+    """An agent to try when those before it cannot start, with options laid over the pool's."""
+
+    def __init__(self, agent: AgentSource, **options: Unpack[FallbackOptions]) -> None:
+        check_names("Fallback", options, FallbackOptions)
+        self.agent = agent
+        self.options = options
+
+
+class Roster:
+    def __init__(
+        self,
+        agent: AgentSource,
+        fallbacks: Sequence[AgentSource | Fallback] | None,
+        options: ClientOptions,
+    ) -> None:
+        if isinstance(fallbacks, str):
+            raise TypeError(f"fallbacks must be a list of agents, such as [{fallbacks!r}].")
+        if fallbacks is None and isinstance(agent, str) and not _is_url(agent):
+            from ..agents.config import load_config
+
+            fallbacks = load_config(options.get("config")).entry(agent).fallbacks
+        self._agents = [(agent, options)]
+        for fallback in fallbacks or ():
+            fallback = fallback if isinstance(fallback, Fallback) else Fallback(fallback)
+            # Headers are credentials for one origin, so they are never handed down.
+            self._agents.append((fallback.agent, {**options, "headers": None, **fallback.options}))
+        for source, settings in self._agents:
+            if isinstance(source, Transport):
+                raise TypeError(
+                    "A transport serves one connection, and a pool needs more. Pass a function "
+                    "that makes a new transport."
+                )
+            # This only checks the arguments. A function is not called before its agent is needed.
+            open_client(["agent"] if callable(source) else source, **settings)
+        self._starts = itertools.count(1)
+
+    def name(self, rank: int) -> str:
+        """Name an agent without its arguments or URL, which may hold a key."""
+        source = self._agents[rank][0]
+        place = f"fallback {rank}" if rank else "the agent"
+        if callable(source) or not source or (isinstance(source, str) and _is_url(source)):
+            return place
+        return f"{place} ({excerpt(source if isinstance(source, str) else Path(source[0]).name)})"
+
+    async def start(self) -> tuple[int, Client]:
+        """Start the first agent that can be started, and return its rank and its client."""
+        failures = []
+        for rank, (source, options) in enumerate(self._agents):
+            agent = source() if callable(source) else source
+            if (record := options.get("record")) is not None:
+                path = Path(record)
+                options = {**options, "record": path.with_stem(f"{path.stem}-{next(self._starts)}")}
+            try:
+                return rank, await open_client(agent, **options).__aenter__()
+            except AcpError as error:
+                if len(self._agents) == 1:
+                    raise
+                failures.append(f"Could not start {self.name(rank)}: {error}")
+                logger.warning("%s", failures[-1])
+        raise AgentNotStarted("\n".join(["Neither the agent nor a fallback started.", *failures]))
+
+
+def _is_url(agent: str) -> bool:
+    return bool(re.match(r"\w+://", agent))
