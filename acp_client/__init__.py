@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from .host.terminals import Terminal, TerminalOutput, Terminals
     from .limits import Limits
     from .options import CallOptions, ClientOptions, SessionOptions
+    from .pool import Fallback, Outcome, Pool, PooledSession, Task, open_pool
     from .prompt import Prompt
     from .protocol import models
     from .protocol.models import (
@@ -81,6 +82,7 @@ __all__ = [
     "Connection",
     "ConnectionClosed",
     "Entry",
+    "Fallback",
     "Files",
     "FormRequest",
     "GrepMatch",
@@ -88,8 +90,11 @@ __all__ = [
     "LocalFiles",
     "Message",
     "NotSupported",
+    "Outcome",
     "PermissionRequest",
     "Policy",
+    "Pool",
+    "PooledSession",
     "Prompt",
     "ProtocolError",
     "RecordingError",
@@ -107,6 +112,7 @@ __all__ = [
     "SignInCommand",
     "SlowConsumer",
     "StdioTransport",
+    "Task",
     "Terminal",
     "TerminalOutput",
     "Terminals",
@@ -132,6 +138,7 @@ __all__ = [
     "models",
     "open_client",
     "open_connection",
+    "open_pool",
     "printable",
     "read_recording",
     "sign_in_here",
@@ -158,6 +165,7 @@ _NAMES = {
     ".host.terminals": "Terminal TerminalOutput Terminals",
     ".limits": "Limits",
     ".options": "CallOptions ClientOptions SessionOptions",
+    ".pool": "Fallback Outcome Pool PooledSession Task open_pool",
     ".prompt": "Prompt",
     ".protocol.models": (
         "AgentMessageChunk AgentThoughtChunk SessionUpdate TextContent ToolCall "

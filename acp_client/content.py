@@ -32,16 +32,14 @@ def link(target: StrPath, name: str | None = None) -> models.ResourceLink:
 def file(path: StrPath, *, max_bytes: int = _MAX_BYTES) -> models.EmbeddedResource:
     """Embed a file: as text if it is UTF-8, otherwise as its bytes."""
     data, uri = _read(path, max_bytes), Path(path).resolve().as_uri()
-    mime_type = mimetypes.guess_type(uri)[0]
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
+        mime_type = mimetypes.guess_type(uri)[0]
         blob = models.BlobResourceContents(uri=uri, mime_type=mime_type, blob=_base64(data))
         return models.EmbeddedResource(resource=blob)
-    # The registered type of an ending such as .ts is not a text type, and would mislead.
-    mime_type = mime_type if mime_type and mime_type.startswith("text/") else None
-    contents = models.TextResourceContents(uri=uri, mime_type=mime_type, text=text)
-    return models.EmbeddedResource(resource=contents)
+    # No type is given: the registered one for an ending such as .ts would mislead.
+    return models.EmbeddedResource(resource=models.TextResourceContents(uri=uri, text=text))
 
 
 def image(

@@ -1,0 +1,64 @@
+import base64
+
+import pytest
+
+from acp_client import content, printable
+from acp_client.testing import Fail, ScriptedAgent
+from fixtures.scripts import client_of, text
+
+
+async def test_every_kind_of_block_reaches_the_wire(tmp_path):
+    source, picture = tmp_path / "a b.ts", tmp_path / "p.png"
+    source.write_bytes("\ufeffé\r\n".encode())
+    picture.write_bytes(b"\x89PNG")
+    blocks = ["hi", text("raw"), source, *map(content.file, (source, picture))]
+    agent = ScriptedAgent()
+    async with client_of(agent) as client:
+        session = await client.new_session()
+        await session.prompt([*blocks, content.image(picture)], meta={"k": 1})
+    (sent,) = agent.params("session/prompt")
+    encoded = base64.b64encode(b"\x89PNG").decode()
+    blob = {"uri": picture.as_uri(), "mimeType": "image/png", "blob": encoded}
+    assert sent["_meta"] == {"k": 1}
+    assert sent["prompt"] == [
+        text("hi"),
+        text("raw"),
+        {"type": "resource_link", "name": "a b.ts", "uri": source.as_uri()},
+        {"type": "resource", "resource": {"uri": source.as_uri(), "text": "é\r\n"}},
+        {"type": "resource", "resource": blob},
+        {"type": "image", "mimeType": "image/png", "data": encoded},
+    ]
+    assert len(session.state.messages[0].attachments) == 4
+
+
+@pytest.mark.parametrize("prompt", [[], None, b"hi", [1], {"type": "text"}, "\udc80"], ids=ascii)
+async def test_a_bad_prompt_is_refused_and_the_session_lives(prompt):
+    agent = ScriptedAgent()
+    async with client_of(agent) as client:
+        session = await client.new_session()
+        with pytest.raises((TypeError, ValueError)):
+            await session.prompt(prompt)
+        assert (await session.prompt("go")).stop_reason == "end_turn"
+    assert len(agent.params("session/prompt")) == 1
+
+
+def test_an_attachment_must_be_a_regular_file_within_the_limit(tmp_path):
+    with pytest.raises(ValueError, match="over the limit"):
+        content.file(__file__, max_bytes=10)
+    with pytest.raises(ValueError, match="regular file"):
+        content.file(tmp_path)
+    with pytest.raises(ValueError, match="mime_type"):
+        content.image(__file__)
+
+
+async def test_an_error_shows_neither_an_mcp_secret_nor_a_terminal_control():
+    failure = Fail("\x1b]0;x\x07Cannot start", data={"key": "sk-123456789"})
+    server = content.mcp_stdio("a", [__file__], {"KEY": "sk-123456789"})
+    async with client_of(ScriptedAgent(methods={"session/new": [failure]})) as client:
+        with pytest.raises(Exception, match="Cannot start") as caught:
+            await client.new_session(mcp_servers=[server])
+    assert str(caught.value) == "Cannot start (code -32603): {'key': '***'}"
+
+
+def test_printable_keeps_text_and_drops_controls():
+    assert printable("a\x1b[31m\tb\r\n\u202e\x9b2Jé\x07\x1b") == "a\tb\né"
