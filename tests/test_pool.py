@@ -221,7 +221,7 @@ async def test_a_fallback_does_not_get_the_first_agents_headers():
     async with remote_server(echo().serve, "ws") as server:
         headers = {"Authorization": "Bearer first-secret"}
         async with open_pool(["no-one"], fallbacks=[server.url], headers=headers):
-            assert server.requests and "first-secret" not in repr(server.requests)
+            assert ["authorization" in request.headers for request in server.requests] == [False]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from ..bridge.crossing import Bridge, Report, Work
+from ..bridge.crossing import Bridge, Report, Work, settled
 from ..bridge.methods import like
 from ..bridge.views import Entry, SourceView, View, close
 from ..errors import REQUEST_CANCELLED, RpcError
@@ -26,6 +25,9 @@ class TaskBridge(Bridge):
         """The loop that opened the client, where its handlers run."""
         self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
+    def call_back(self, work: Work[object]) -> object:
+        return cross(self, work)
+
     def begin(self, call: Callable[[], object], report: Report) -> Callable[[], object]:
         home = self.home
         assert home is not None
@@ -33,9 +35,7 @@ class TaskBridge(Bridge):
 
         async def run() -> None:
             try:
-                result = call()
-                while inspect.isawaitable(result):
-                    result = await result
+                result = await settled(call())
             except Exception as error:
                 report(None, error)
             except BaseException:

@@ -93,6 +93,10 @@ class Bridge(ABC):
     def begin(self, call: Callable[[], object], report: Report) -> Callable[[], object]:
         """From trio: start `call` on the caller's side, and return a function that cancels it."""
 
+    @abstractmethod
+    def call_back(self, work: Work[object]) -> object:
+        """From a handler: run `work` on trio, in the handler's own style, and cancelled with it."""
+
     async def _call_out(
         self, handler: Callable[..., object], settle_seconds: float, /, *args: object
     ) -> object:
@@ -117,6 +121,10 @@ class Bridge(ABC):
         result, error = outcome
         if error is not None:
             raise error
-        while inspect.isawaitable(result):
-            result = await result
-        return result
+        return await settled(result)
+
+
+async def settled(result: object) -> object:
+    while inspect.isawaitable(result):
+        result = await result
+    return result

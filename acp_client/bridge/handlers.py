@@ -6,12 +6,15 @@ Our own policies and services stay on trio, and so does anything that the core w
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
-from ..host.permissions import allow_all, deny_all
+import trio
+
+from ..host.permissions import allow_all, deny_all, detour
 from ..limits import Limits
-from .crossing import Bridge
+from .crossing import Bridge, settled
 
 Options = TypeVar("Options", bound=Mapping[str, object])
 
@@ -43,7 +46,25 @@ def _function(bridge: Bridge, function: Any) -> Any:
 
     if type(function) is Rules:
         return _rules(bridge, function)
-    return function if function is sign_in_here else bridge.outward(function)
+    if function is sign_in_here or not callable(function):
+        return function
+
+    def with_detour(request: object) -> object:
+        detour.set(partial(_detour, bridge))
+        return function(request)
+
+    return bridge.outward(with_detour)
+
+
+def _detour(bridge: Bridge, ours: Any, request: object) -> object:
+    """Serve a handler that calls `Rules` or `sign_in_here`, which work only on trio."""
+    if trio.lowlevel.in_trio_run():  # in a copy of the handler's context
+        detour.set(None)
+        return ours(request)
+    from ..host.rules import Rules
+
+    moved = _rules(bridge, ours) if isinstance(ours, Rules) else ours
+    return bridge.call_back(lambda: settled(moved(request)))
 
 
 def _rules(bridge: Bridge, rules: Any) -> Any:

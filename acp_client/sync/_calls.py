@@ -10,7 +10,9 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from ..bridge.crossing import Bridge, Report
+import trio
+
+from ..bridge.crossing import Bridge, Report, Work
 from ..bridge.methods import like
 from ..bridge.views import Entry, SourceView, View, close
 
@@ -33,6 +35,15 @@ def cancellation() -> Future[None]:
 
 
 class ThreadBridge(Bridge):
+    def call_back(self, work: Work[object]) -> object:
+        async def until_cancelled() -> object:
+            with trio.CancelScope() as scope:
+                cancellation().add_done_callback(lambda _: scope.cancel())
+                return await work()
+            return None
+
+        return self.block(until_cancelled)
+
     def begin(self, call: Callable[[], object], report: Report) -> Callable[[], object]:
         cancelled: Future[None] = Future()
         cancelled.set_running_or_notify_cancel()
