@@ -15,6 +15,7 @@ from http.cookiejar import CookieJar
 from typing import Any, cast
 from urllib.parse import unquote, unquote_plus
 
+import httpcore
 import httpx
 import trio
 
@@ -113,7 +114,7 @@ class Endpoint:
                 {**self._headers, "accept-encoding": "identity", **headers}, encoding="latin-1"
             ),
             content=body,
-            extensions={"trace": _keep_out_of_the_log},
+            extensions={"trace": _Trace().observe},
         )
         if self._jar:
             self._jar.set_cookie_header(request)
@@ -196,10 +197,21 @@ async def read_body(response: httpx.Response, max_bytes: int = _QUOTED_BYTES) ->
     return bytes(body)
 
 
-async def _keep_out_of_the_log(event: str, details: dict[str, Any]) -> None:
-    # httpcore goes on to write these details to its debug log, Set-Cookie included.
-    if event.endswith(("receive_response_headers.complete", ".failed")):
-        details.clear()
+class _Trace:
+    """Follows one request through httpcore, to mend two of its habits."""
+
+    _socket: httpcore.AsyncNetworkStream | None = None
+
+    async def observe(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.complete"):
+            self._socket = details["return_value"]
+        elif event.endswith("start_tls.failed") and self._socket is not None:
+            # It leaves the socket open if the handshake is cancelled.
+            with trio.CancelScope(shield=True):
+                await self._socket.aclose()
+        if event.endswith(("receive_response_headers.complete", ".failed")):
+            # It goes on to write these to its debug log, Set-Cookie included.
+            details.clear()
 
 
 def _parse(url: str, schemes: tuple[str, str]) -> httpx.URL:

@@ -43,7 +43,8 @@ class _Stream:
     tried: trio.Event = attrs.Factory(trio.Event)
     failure: str | None = None
     ended: trio.Event = attrs.Factory(trio.Event)
-    chunks: int = 0
+    progress: int = 0
+    """Grows with each part of a message that comes, and not with keep-alives."""
 
 
 class HttpTransport(NetworkTransport):
@@ -56,7 +57,7 @@ class HttpTransport(NetworkTransport):
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
         await super().start(tasks, limits)
         self._pool = self._endpoint.pool()
-        self._routes = Routes(self._open_stream, self._drop_stream)
+        self._routes = Routes(self._open_stream, self._drop_stream, self._loaded)
         self._streams: dict[Lane, _Stream] = {}
         self._slots = trio.Semaphore(_POSTS_AT_ONCE)
         self._queued_bytes = 0
@@ -177,7 +178,7 @@ class HttpTransport(NetworkTransport):
         what = self._endpoint.quote(str(post.method or "A response"))
         why = f"{what} could not be posted to {self._endpoint.name}. {failure}"
         if post.is_request:
-            await self._make_up(self._routes.fail(post, why))
+            await self._deliver_each(self._routes.fail(post, why))
         elif post.method is None and post.lane.is_in_turn and post.lane.turn_fault is None:
             post.lane.turn_fault = why  # the agent would wait for that response for ever
             self._spawn(partial(self._stop_turn, post.lane))
@@ -193,6 +194,23 @@ class HttpTransport(NetworkTransport):
     def _drop_stream(self, lane: Lane) -> None:
         if stream := self._streams.pop(lane, None):
             stream.scope.cancel()
+
+    def _loaded(self, lane: Lane, result: bytes) -> None:
+        self._spawn(partial(self._deliver_after_replay, self._streams.get(lane), result))
+
+    async def _deliver_after_replay(self, stream: _Stream | None, result: bytes) -> None:
+        """A load's result may overtake its replay, which would then pass for the next answer.
+
+        The session waits for a quiet too, but cannot see a large message that is still arriving.
+        """
+        progress = None
+        with trio.move_on_after(self._limits.handler_seconds):
+            while stream and (progress != stream.progress or stream.events.is_within_event):
+                progress = stream.progress
+                await trio.sleep(self._limits.replay_settle_seconds)
+                if stream.ended.is_set():
+                    return  # part of the replay may be lost, so the load fails
+        await self._receive([result])
 
     async def _follow(self, lane: Lane, stream: _Stream) -> None:
         began = trio.current_time()
@@ -231,7 +249,7 @@ class HttpTransport(NetworkTransport):
             return
         logger.warning("%s", why)
         for post in sent:
-            await self._make_up(self._routes.fail(post, why))
+            await self._deliver_each(self._routes.fail(post, why))
         if breaks_turn:
             await self._stop_turn(lane)
         elif may_reopen and lane.is_open:
@@ -245,7 +263,7 @@ class HttpTransport(NetworkTransport):
             with trio.move_on_after(self._limits.cancel_grace_seconds):
                 while lane.turn_fault is not None and not stream.ended.is_set():
                     await self._inbox_changed.park()
-        await self._make_up(self._routes.fail_turn(lane))
+        await self._deliver_each(self._routes.fail_turn(lane))
 
     async def _read_stream(self, pool: Pool, lane: Lane, stream: _Stream) -> str:
         """Deliver a stream's messages, and return why it ended."""
@@ -265,9 +283,11 @@ class HttpTransport(NetworkTransport):
             stream.tried.set()
             events = stream.events
             async for chunk in chunks_of(response):
-                stream.chunks += 1
                 if messages := events.feed(chunk):
+                    stream.progress += 1
                     await self._receive(messages)
+                elif events.is_within_event:
+                    stream.progress += 1
                 if events.overflowed:
                     self._refuse_large_message()
                     break
@@ -282,15 +302,14 @@ class HttpTransport(NetworkTransport):
             # First, since a message may close the stream that it came on, and so cancel this.
             await self._deliver(b"")
         lines = b"\n".join(messages)
-        if may_matter(lines):
-            received = self._routes.received
-            lines = b"\n".join(
-                [b"\n".join(received(line)) if may_matter(line) else line for line in messages]
-            )
-        await self._deliver(lines + b"\n")
+        if not may_matter(lines):
+            return await self._deliver(lines + b"\n")
+        checked: list[bytes] = []
+        for line in messages:
+            checked += self._routes.received(line) if may_matter(line) else [line]
+        await self._deliver_each(checked)
 
-    async def _make_up(self, messages: list[bytes]) -> None:
-        """Deliver messages in the agent's place."""
+    async def _deliver_each(self, messages: list[bytes]) -> None:
         if messages:
             await self._deliver(b"\n".join(messages) + b"\n")
 
@@ -303,11 +322,11 @@ class HttpTransport(NetworkTransport):
     async def _drain_sessions(self) -> None:
         """Let the sessions' streams finish, since an agent's last words may be on them."""
         while streams := [stream for stream in self._streams.values() if not stream.ended.is_set()]:
-            chunks = sum(stream.chunks for stream in streams)
+            progress = sum(stream.progress for stream in streams)
             with trio.move_on_after(self._limits.drain_seconds):
                 for stream in streams:
                     await stream.ended.wait()
-            if chunks == sum(stream.chunks for stream in streams) and not self._inbox:
+            if progress == sum(stream.progress for stream in streams) and not self._inbox:
                 return
 
     def _explain_refusal(self, response: httpx.Response, body: bytes) -> str:

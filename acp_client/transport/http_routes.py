@@ -23,7 +23,8 @@ may_matter = re.compile(rb'"(?:id"|s(?:ubagent|tate)_update")').search
 
 PROMPT = "session/prompt"
 
-_OPENERS = ("session/load", "session/resume")
+_LOAD = "session/load"
+_OPENERS = (_LOAD, "session/resume")
 _CLOSERS = ("session/close", "session/delete")
 _BUSY = ("running", "requires_action")
 _RESTING_CHILDREN = 32  # each holds a socket
@@ -38,6 +39,7 @@ class Post:
     id: object = None
     session_id: str | None = None
     is_sent: bool = False
+    is_result_held: bool = False
 
 
 @attrs.define(eq=False)
@@ -55,7 +57,13 @@ class Lane:
 
 
 class Routes:
-    def __init__(self, opened: Callable[[Lane], object], dropped: Callable[[Lane], None]) -> None:
+    def __init__(
+        self,
+        opened: Callable[[Lane], object],
+        dropped: Callable[[Lane], None],
+        loaded: Callable[[Lane, bytes], None],
+    ) -> None:
+        """`loaded` is given a load's result, and passes it to `received` again after the replay."""
         self.connection = Lane(None, is_open=True)
         self._sessions: dict[str, Lane] = {}
         self._pending: dict[str, Post] = {}
@@ -63,6 +71,7 @@ class Routes:
         self._resting: dict[Lane, None] = {}
         self._opened = opened
         self._dropped = dropped
+        self._loaded = loaded
 
     def route(self, body: bytes) -> Post:
         """Queue an outgoing message in its lane."""
@@ -91,6 +100,10 @@ class Routes:
         before: list[bytes] = []
         if "method" not in message:
             if post := self._pending.get(_key(message.get("id"))):
+                if post.method == _LOAD and "result" in message and not post.is_result_held:
+                    post.is_result_held = True
+                    self._loaded(post.lane, line)
+                    return []
                 if _ends_turn(post, message):
                     before = self.fail_turn(post.lane)
                 self._answered(post, message)
