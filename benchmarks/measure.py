@@ -1,7 +1,9 @@
 """Runs a row: each client in turn, in a fresh process, which must report the right checksum."""
 
 import compileall
+import contextlib
 import functools
+import math
 import re
 import shutil
 import statistics
@@ -10,8 +12,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Literal
 
 import attrs
 import orjson
@@ -20,10 +23,12 @@ from .cache import ROOT, node_project, python_environment
 from .rows import Row
 from .script import Work
 
+Clock = Literal["wall", "cpu", "launch"]
+
 PYTHON_SDK = "1.2.0"
 TYPESCRIPT_SDK = "2.14.0"
 _PATIENCE_SECONDS = 300
-_RUNS_FOR_A_LAUNCH = 3
+_MORE_RUNS_FOR_A_LAUNCH = 3
 
 
 class WrongResult(Exception):
@@ -33,46 +38,75 @@ class WrongResult(Exception):
 @attrs.frozen
 class Sample:
     seconds: float
-    cpu_seconds: float
     peak_megabytes: float
 
 
+@attrs.frozen
+class Result:
+    row: Row
+    size: int
+    medians: dict[str, Sample]
+    """By client."""
+
+    @property
+    def title(self) -> str:
+        return self.row.title.format(f"{self.size:,}")
+
+
+def precompile() -> None:
+    """Installing compiles a package, as it has the peers, but a checkout may have no bytecode."""
+    for package in ("acp_client", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+
+
 @functools.cache
-def command(client: str) -> list[str]:
-    """Return the program that runs a job on `client`, installed if need be."""
-    # Installing compiles a package, but a checkout may have no bytecode.
-    for package in ("acp_client", "benchmarks/clients"):
-        compileall.compile_dir(ROOT / package, quiet=2)
-    if client == "typescript":
+def command(program: str) -> list[str]:
+    """Return the argv of one of `clients`, or of a peer, which is installed if need be."""
+    if program == "typescript":
         folder = node_project("node", f"@agentclientprotocol/sdk@{TYPESCRIPT_SDK}", "zod@4", "ws@8")
         return ["node", str(shutil.copy(ROOT / "benchmarks/clients/official.mjs", folder))]
-    if client == "python":
+    if program == "python":
         python = python_environment("python", f"agent-client-protocol[http]=={PYTHON_SDK}")
         return [str(python), "-m", "benchmarks.clients.official"]
-    return [sys.executable, "-m", f"benchmarks.clients.{client}"]
+    return [sys.executable, "-m", f"benchmarks.clients.{program}"]
 
 
-def _peak_megabytes(pid: int) -> float:
-    # Not ru_maxrss, which a child inherits from this process.
-    status = Path(f"/proc/{pid}/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return int(found[1]) * 1024 / 1e6 if found else float("nan")
+def measure(
+    row: Row, clients: Collection[str], runs: int, scale: float, cpu: bool = False
+) -> Result:
+    programs = {"ours": row.program} | {peer: peer for peer in row.peers}
+    samples: dict[str, list[Sample]] = {client: [] for client in programs if client in clients}
+    size = _scaled(row, scale)
+    clock: Clock = "launch" if row.from_launch else "cpu" if cpu else "wall"
+    with _built(row, size) as work:
+        for _ in range(runs * _MORE_RUNS_FOR_A_LAUNCH if row.from_launch else runs):
+            for client, taken in samples.items():
+                taken.append(run_once(command(programs[client]), work, clock))
+    return Result(row, size, {client: _median(taken) for client, taken in samples.items()})
 
 
-def run_once(program: list[str], work: Work, from_launch: bool = False) -> Sample:
-    argv, pipe = [*program, orjson.dumps(work.job).decode()], subprocess.PIPE
-    launched = time.perf_counter()
-    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, cwd=ROOT) as process:
-        assert process.stdout
+def profile(row: Row, scale: float, output: Path) -> None:
+    """Run our side once under cProfile, which writes `output`."""
+    python, *program = command(row.program)
+    with _built(row, _scaled(row, scale)) as work:
+        run_once([python, "-m", "cProfile", "-o", str(output), *program], work)
+
+
+def run_once(program: list[str], work: Work, clock: Clock = "wall") -> Sample:
+    pipe = subprocess.PIPE
+    with contextlib.ExitStack() as stack:
+        remote = {"agent": stack.enter_context(work.server())} if work.server else {}
+        argv = [*program, orjson.dumps(work.job | remote).decode()]
+        launched = time.perf_counter()
+        process = stack.enter_context(subprocess.Popen(argv, stdin=pipe, stdout=pipe, cwd=ROOT))
         watchdog = threading.Timer(_PATIENCE_SECONDS, process.kill)
         watchdog.start()
-        try:
-            report = process.stdout.readline().split()
-            since_launch = time.perf_counter() - launched
-            peak = _peak_megabytes(process.pid)
-            process.communicate()
-        finally:
-            watchdog.cancel()
+        stack.callback(watchdog.cancel)
+        assert process.stdout
+        report = process.stdout.readline().split()
+        since_launch = time.perf_counter() - launched
+        peak = _peak_megabytes(process.pid)
+        process.communicate()
     if process.returncode or len(report) != 4:
         raise WrongResult(f"{program[-1]} failed, with exit status {process.returncode}.")
     seconds, cpu_seconds, count, checksum = map(float, report)
@@ -81,31 +115,25 @@ def run_once(program: list[str], work: Work, from_launch: bool = False) -> Sampl
             f"{program[-1]} saw {count:,.0f} items with checksum {checksum:.0f}, "
             f"but there were {work.count:,} with checksum {work.checksum}."
         )
-    return Sample(since_launch if from_launch else seconds, cpu_seconds, peak)
+    return Sample({"wall": seconds, "cpu": cpu_seconds, "launch": since_launch}[clock], peak)
 
 
-def scaled(row: Row, scale: float) -> int:
+def _scaled(row: Row, scale: float) -> int:
     return max(1, round(row.size * scale))
 
 
-def measure(row: Row, clients: Collection[str], runs: int, scale: float) -> dict[str, Sample]:
-    """Return the medians of each of `clients` that the row is for."""
-    programs = {client: command(client) for client in row.clients if client in clients}
-    samples: dict[str, list[Sample]] = {client: [] for client in programs}
+@contextlib.contextmanager
+def _built(row: Row, size: int) -> Iterator[Work]:
     with tempfile.TemporaryDirectory() as folder:
-        work = row.build(Path(folder).resolve(), scaled(row, scale))
-        for _ in range(runs * _RUNS_FOR_A_LAUNCH if row.from_launch else runs):
-            for client, program in programs.items():
-                samples[client].append(run_once(program, work, row.from_launch))
-    return {
-        client: Sample(*map(statistics.median, zip(*map(attrs.astuple, taken), strict=True)))
-        for client, taken in samples.items()
-    }
+        yield row.build(Path(folder).resolve(), size)
 
 
-def profile(row: Row, scale: float, output: Path) -> None:
-    """Run the row's first client once under cProfile, which writes `output`."""
-    python, *program = command(row.clients[0])
-    with tempfile.TemporaryDirectory() as folder:
-        work = row.build(Path(folder).resolve(), scaled(row, scale))
-        run_once([python, "-m", "cProfile", "-o", str(output), *program], work)
+def _median(samples: list[Sample]) -> Sample:
+    return Sample(*map(statistics.median, zip(*map(attrs.astuple, samples), strict=True)))
+
+
+def _peak_megabytes(pid: int) -> float:
+    # Not ru_maxrss, which a child inherits from this process.
+    status = Path(f"/proc/{pid}/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e6 if found else math.nan

@@ -4,16 +4,28 @@ import marshal
 import sys
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 import orjson
 
+from .server import serving
+
 Raw = dict[str, Any]
 
 _AGENT = Path(__file__).with_name("agent.py")
-_INITIALIZED = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
+_INFO = {"name": "benchmark", "version": "1"}
+_INITIALIZE_AND_PROMPT_RESULTS = {
+    1: (
+        {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}},
+        {"stopReason": "end_turn"},
+    ),
+    2: ({"protocolVersion": 2, "info": _INFO, "capabilities": {"session": {}}}, {"messageId": "0"}),
+}
 
 
 @attrs.frozen
@@ -23,6 +35,8 @@ class Work:
     job: Raw
     count: int
     checksum: int
+    server: Callable[[], AbstractContextManager[str]] | None = None
+    """Runs a remote agent, whose URL takes the place of the job's `agent`."""
 
 
 def telling_text(update: Raw) -> str:
@@ -38,7 +52,8 @@ def telling_text(update: Raw) -> str:
 class Script:
     """Built round by round. A round is one turn of every session."""
 
-    def __init__(self, sessions: int = 1) -> None:
+    def __init__(self, sessions: int = 1, version: int = 1) -> None:
+        self._version = version
         self._sessions = sessions
         self._rounds: list[tuple[list[tuple[bytes, bytes]], bytes]] = []
         self._steps: list[tuple[bytes, bytes]] = []
@@ -51,6 +66,11 @@ class Script:
         self._count += 1
         text = telling_text(update).encode()
         self._checksums[session] = zlib.crc32(text, self._checksums[session])
+
+    def state(self, state: str, **fields: str) -> None:
+        """Report a v2 state, which steers the turn and is not tallied."""
+        update = {"sessionUpdate": "state_update", "state": state, **fields}
+        self._add(0, {"method": "session/update"}, {"update": update})
 
     def request(self, method: str, params: Raw, expect: str) -> None:
         """Ask the client something, and go on only if `expect` is in its answer."""
@@ -69,18 +89,22 @@ class Script:
         if self._steps or self._unwritten:
             self.end_round()
         path = folder / "script"
-        results = map(orjson.dumps, (_INITIALIZED, {"stopReason": "end_turn"}))
+        results = map(orjson.dumps, _INITIALIZE_AND_PROMPT_RESULTS[self._version])
         path.write_bytes(marshal.dumps((self._sessions, *results, self._rounds)))
         defaults = {
             "agent": [sys.executable, "-I", "-S", str(_AGENT), str(path)],
             "cwd": str(folder),
-            "version": 1,
+            "task": "stream",
+            "version": self._version,
             "sessions": self._sessions,
             "turns": len(self._rounds),
-            "pending": 1,
-            "options": {},
         }
         return Work(defaults | job, self._count, sum(self._checksums.values()))
+
+    def save_as_remote(self, folder: Path, scheme: str) -> Work:
+        work = self.save(folder)
+        [(_, updates)] = self._rounds
+        return attrs.evolve(work, server=partial(serving, scheme, updates))
 
     def _add(self, session: int, head: Raw, params: Raw) -> None:
         params = {"sessionId": f"session-{session:05d}", **params}

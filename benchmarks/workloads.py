@@ -2,14 +2,22 @@
 
 import itertools
 import random
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import attrs
+import orjson
+
+from .cache import ROOT
 from .script import Raw, Script, Work
 
 ENGLISH = (
     "the a of to and in is that it for function returns value when file test we should this "
     'change call error with not `config` "name" first. Then, instead:\n'
+)
+WORLD = (
+    "функция возвращает значение 函数 返回 文件 テストを 実行 변경 الملف größer déjà ✅ 🚀 → …\n"
 )
 _OPTIONS = [
     {"optionId": "once", "name": "Allow", "kind": "allow_once"},
@@ -56,11 +64,57 @@ def _an_edit(number: int, words: Iterator[str]) -> Iterator[Raw]:
     yield chunk(next(words))
 
 
-def chunks(folder: Path, size: int, **job: object) -> Work:
+def _answer(size: int, language: str = ENGLISH) -> Script:
+    script = Script()
+    for text in itertools.islice(tokens(language), size):
+        script.update(chunk(text))
+    return script
+
+
+def chunks(folder: Path, size: int, language: str = ENGLISH, **job: object) -> Work:
+    return _answer(size, language).save(folder, **job)
+
+
+def recorded_chunks(folder: Path, size: int) -> Work:
+    return chunks(folder, size, options={"record": str(folder / "recording.jsonl")})
+
+
+def remote_chunks(folder: Path, size: int, scheme: str) -> Work:
+    return _answer(size).save_as_remote(folder, scheme)
+
+
+def v2_chunks(folder: Path, size: int) -> Work:
+    script = Script(version=2)
+    script.state("running")
+    for text in itertools.islice(tokens(), size):
+        script.update({**chunk(text), "messageId": "1"})
+    script.state("idle", stopReason="end_turn")
+    return script.save(folder)
+
+
+def chunks_one_by_one(folder: Path, size: int) -> Work:
     script = Script()
     for text in itertools.islice(tokens(), size):
         script.update(chunk(text))
-    return script.save(folder, **job)
+        script.flush()
+    return script.save(folder)
+
+
+def real_traffic(folder: Path, size: int) -> Work:
+    """The updates in the v1 recordings of real agents, over and over, with fresh tool call ids."""
+    updates = [
+        message["params"]["update"]
+        for path in sorted((ROOT / "fixtures" / "traces").glob("*.jsonl"))
+        if "-v2-" not in path.name
+        for line in path.read_bytes().splitlines()
+        if (message := orjson.loads(line).get("message", {})).get("method") == "session/update"
+    ]
+    script = Script()
+    for index, update in enumerate(itertools.islice(itertools.cycle(updates), size)):
+        if "toolCallId" in update:
+            update = {**update, "toolCallId": f"{update['toolCallId']}-{index // len(updates)}"}
+        script.update(update)
+    return script.save(folder)
 
 
 def mixed(folder: Path, size: int) -> Work:
@@ -71,10 +125,23 @@ def mixed(folder: Path, size: int) -> Work:
     return script.save(folder)
 
 
-def interleaved(folder: Path, size: int, sessions: int = 200) -> Work:
+def interleaved(folder: Path, size: int, sessions: int = 200, **job: object) -> Work:
     script = Script(min(sessions, size))
     for index, text in enumerate(itertools.islice(tokens(), size)):
         script.update(chunk(text), index % sessions)
+    return script.save(folder, **job)
+
+
+def many_sessions(folder: Path, size: int) -> Work:
+    return interleaved(folder, 5 * size, size, time_opening=True)
+
+
+def long_session(folder: Path, size: int) -> Work:
+    script, words = Script(), tokens()
+    for number in range(size):
+        for update in _an_edit(number, words):
+            script.update(update)
+        script.end_round()
     return script.save(folder)
 
 
@@ -101,3 +168,51 @@ def large_messages(folder: Path, size: int) -> Work:
     for _ in range(size):
         script.update(chunk(text))
     return script.save(folder)
+
+
+def replay(folder: Path, size: int) -> Work:
+    script = Script()
+    for index, text in enumerate(itertools.islice(tokens(), size)):
+        script.update(chunk(text, "agent_message_chunk" if index % 50 else "user_message_chunk"))
+    # The session's state joins the chunks, so there is one text to tally.
+    return attrs.evolve(script.save(folder, task="load"), count=1)
+
+
+def file_reads(folder: Path, size: int, reads: int) -> Work:
+    path, script = folder / "file.py", Script()
+    path.write_text(f"{source_code(size // 30)[:size]}# The end")
+    for _ in range(reads):
+        script.request("fs/read_text_file", {"path": str(path)}, expect="# The end")
+    return script.save(folder, options={"files": True})
+
+
+def small_file_reads(folder: Path, size: int) -> Work:
+    return file_reads(folder, 1000, reads=size)
+
+
+def terminal_output(folder: Path, size: int) -> Work:
+    script, terminal = Script(), {"terminalId": "$TERMINAL"}
+    line = "tests/test_module.py::test_one_of_very_many PASSED"
+    command = f"yes {line} | head -c {size}; echo The end"
+    script.request("terminal/create", {"command": "sh", "args": ["-c", command]}, "terminalId")
+    script.request("terminal/wait_for_exit", terminal, expect='"exitCode":0')
+    script.request("terminal/output", terminal, expect="The end")
+    script.request("terminal/release", terminal, expect='"result"')
+    return script.save(folder, options={"terminals": True})
+
+
+def search(folder: Path, size: int, task: str, pattern: str) -> Work:
+    """A tree of `size` files, in which one in a hundred is a test with a note in it."""
+    root, code, wanted = folder / "tree", source_code(40), []
+    for number in range(size):
+        parent = root / f"package_{number // 1000}" / f"part_{number // 50}"
+        if number % 50 == 0:
+            parent.mkdir(parents=True)
+        if number % 100:
+            (parent / f"module_{number}.py").write_text(code)
+        else:
+            wanted.append(f"test_{number}.py")
+            (parent / wanted[-1]).write_text(f"{code}# TODO: check {number}\n")
+    (root / ".gitignore").write_text("__pycache__/\n*.log\n/build\n!keep.log\n")
+    job = Script().save(folder, cwd=str(root), task=task, pattern=pattern).job
+    return Work(job, len(wanted), zlib.crc32("".join(sorted(wanted)).encode()))

@@ -6,13 +6,16 @@ import { Readable, Writable } from "node:stream";
 import { crc32 } from "node:zlib";
 
 const job = JSON.parse(process.argv[2]);
-const acp = await import("@agentclientprotocol/sdk");
+const SDK = "@agentclientprotocol/sdk";
+const isV2 = job.version === 2;
+const acp = await import(isV2 ? `${SDK}/experimental/v2` : SDK);
 const { agent: toAgent, client: toClient } = acp.methods;
 
 class Tally {
   count = 0;
   checksum = 0;
   texts = [];
+  onIdle = null;
 
   see(update) {
     switch (update.sessionUpdate) {
@@ -29,7 +32,7 @@ class Tally {
         this.texts.push(update.entries.at(-1).content);
         break;
       case "state_update":
-      case "user_message":
+        if (update.state === "idle") this.onIdle();
         break;
       default:
         this.texts.push(update.sessionUpdate);
@@ -44,9 +47,21 @@ class Tally {
   }
 }
 
+async function reach(agent) {
+  if (Array.isArray(agent)) {
+    const child = spawn(agent[0], agent.slice(1), { stdio: ["pipe", "pipe", "inherit"] });
+    return acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout));
+  }
+  if (agent.startsWith("ws")) {
+    const { WebSocket } = await import("ws");
+    const { createWebSocketStream } = await import(`${SDK}/experimental/ws-client`);
+    return createWebSocketStream(agent, { WebSocket });
+  }
+  const { createHttpStream } = await import(`${SDK}/experimental/http-client`);
+  return createHttpStream(agent);
+}
+
 const tallies = new Map();
-const child = spawn(job.agent[0], job.agent.slice(1), { stdio: ["pipe", "pipe", "inherit"] });
-const stream = acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout));
 
 await acp
   .client({ name: "benchmark" })
@@ -57,15 +72,18 @@ await acp
     const { optionId } = params.options.find((option) => option.kind === "allow_once");
     return { outcome: { outcome: "selected", optionId } };
   })
-  .connectWith(stream, async (context) => {
+  .connectWith(await reach(job.agent), async (context) => {
     async function converse(sessionId) {
       for (let turn = 0; turn < job.turns; turn++) {
         const prompt = [{ type: "text", text: "Go on" }];
+        const idle = isV2 && new Promise((resolve) => (tallies.get(sessionId).onIdle = resolve));
         await context.request(toAgent.session.prompt, { sessionId, prompt });
+        if (isV2) await idle;
       }
     }
 
-    await context.request(toAgent.initialize, { protocolVersion: acp.PROTOCOL_VERSION });
+    const hello = isV2 ? { info: { name: "benchmark", version: "1" } } : {};
+    await context.request(toAgent.initialize, { protocolVersion: acp.PROTOCOL_VERSION, ...hello });
     for (let index = 0; index < job.sessions; index++) {
       const session = await context.request(toAgent.session.new, { cwd: job.cwd, mcpServers: [] });
       tallies.set(session.sessionId, new Tally());

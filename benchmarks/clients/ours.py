@@ -13,7 +13,9 @@ from acp_client import allow_all, open_client
 from .tally import Stopwatch, Tally
 
 if TYPE_CHECKING:
-    from acp_client import Session
+    from acp_client import Client, Session
+
+Job = dict[str, Any]
 
 
 async def converse(session: Session, turns: int, tally: Tally) -> None:
@@ -24,23 +26,44 @@ async def converse(session: Session, turns: int, tally: Tally) -> None:
                 see(update)
 
 
-async def main(job: dict[str, Any]) -> None:
-    async with (
-        open_client(
-            job["agent"], permissions=allow_all, protocol_version=job["version"], **job["options"]
-        ) as client,
-        trio.open_nursery() as unanswered,
-    ):
-        for _ in range(job["pending"] - 1):
+async def stream(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
+    async with trio.open_nursery() as unanswered:
+        for _ in range(job.get("pending", 1) - 1):
             unanswered.start_soon(client.request, "_benchmark/never_answered", {})
-        sessions = {await client.new_session(job["cwd"]): Tally() for _ in range(job["sessions"])}
-        watch = Stopwatch()
+        sessions = {await client.new_session(): Tally() for _ in range(job["sessions"])}
+        if not job.get("time_opening"):
+            watch.start()
         async with trio.open_nursery() as nursery:
             for session, tally in sessions.items():
                 nursery.start_soon(converse, session, job["turns"], tally)
         watch.stop()
-        watch.report(sessions.values())
         unanswered.cancel_scope.cancel()
+    return list(sessions.values())
+
+
+async def load(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
+    session = await client.load_session("session-00000")
+    watch.stop()
+    return [Tally(["".join(message.text for message in session.state.messages)])]
+
+
+async def search(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
+    session = await client.new_session()
+    watch.start()
+    if job["task"] == "glob":
+        paths = (await session.glob(job["pattern"])).matches
+    else:
+        paths = [match.path for match in (await session.grep(job["pattern"])).matches]
+    watch.stop()
+    return [Tally(sorted(path.name for path in paths))]
+
+
+async def main(job: Job) -> None:
+    task = {"stream": stream, "load": load, "glob": search, "grep": search}[job["task"]]
+    options = {"cwd": job["cwd"], "protocol_version": job["version"], **job.get("options", {})}
+    async with open_client(job["agent"], permissions=allow_all, **options) as client:
+        watch = Stopwatch()
+        watch.report(await task(client, job, watch))
 
 
 if __name__ == "__main__":

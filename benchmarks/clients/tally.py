@@ -16,10 +16,10 @@ _FOLD_AT = 1024
 class Tally:
     """A count and a checksum of one session's updates, in order and in bounded memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, texts: Iterable[str] = ()) -> None:
         self.count = 0
         self.checksum = 0
-        self._texts: list[str] = []
+        self._texts = list(texts)
 
     def see(self, update: Any) -> None:
         """Take the most deeply nested text of an update, by attribute."""
@@ -33,13 +33,10 @@ class Tally:
             texts.append(content[0].new_text if is_diff else update.tool_call_id)
         elif kind == "plan":
             texts.append(update.entries[-1].content)
-        elif kind != "state_update" and kind != "user_message":
+        elif kind != "state_update":
             texts.append(kind)
         if len(texts) >= _FOLD_AT:
             self.fold()
-
-    def add(self, texts: Iterable[str]) -> None:
-        self._texts += texts
 
     def fold(self) -> None:
         self.count += len(self._texts)
@@ -47,16 +44,11 @@ class Tally:
         self._texts.clear()
 
 
-def total(tallies: Iterable[Tally]) -> tuple[int, int]:
-    count = checksum = 0
-    for tally in tallies:
-        tally.fold()
-        count, checksum = count + tally.count, checksum + tally.checksum
-    return count, checksum
-
-
 class Stopwatch:
     def __init__(self) -> None:
+        self.start()
+
+    def start(self) -> None:
         self._began, self._began_cpu = time.perf_counter(), time.process_time()
 
     def stop(self) -> None:
@@ -65,5 +57,9 @@ class Stopwatch:
 
     def report(self, tallies: Iterable[Tally]) -> None:
         """Print the result, and stay alive until the harness has read our peak memory."""
-        print(self._seconds, self._cpu_seconds, *total(tallies), flush=True)
+        count = checksum = 0
+        for tally in tallies:
+            tally.fold()
+            count, checksum = count + tally.count, checksum + tally.checksum
+        print(self._seconds, self._cpu_seconds, count, checksum, flush=True)
         sys.stdin.read()
