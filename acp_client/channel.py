@@ -77,7 +77,7 @@ class Channel:
         steers = fold(update, size)
         for feed in self.feeds:
             feed.put(update, size)
-        if steers:
+        if steers is True:
             self._steer(update)
 
     def flush_half_character(self) -> None:

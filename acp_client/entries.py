@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Role = Literal["user", "agent", "thought", "session"]
 """A "session" message is one between a session and its subagent."""
 
+_LOOSE_PARTS = 256
 _FINISHED = frozenset({"completed", "failed", "cancelled"})
 
 
@@ -26,24 +27,35 @@ class Message:
     id: str | None
     turn: int
     """How many prompts this client had sent on the session when the message began."""
-    attachments: list[models.ContentBlock] = attrs.Factory(list)
+    parts: list[str]
+    attachments: Sequence[models.ContentBlock] = ()
     """The blocks that are not text."""
+    size: int = 0
     truncated: bool = False
     """Whether its start was dropped to keep within `Limits.history_bytes`."""
-    buffer: io.StringIO = attrs.Factory(io.StringIO)
-    size: int = 0
+    pack_at: int = _LOOSE_PARTS
 
     @property
     def text(self) -> str:
-        return self.buffer.getvalue()
+        return "".join(self.parts)
 
     def __repr__(self) -> str:
         return f"Message(role={self.role!r}, id={self.id!r}, text={self.text!r})"
 
+    def pack(self) -> None:
+        """Join the latest parts, since a short string takes several times the room of its text."""
+        self.parts[-_LOOSE_PARTS:] = ["".join(self.parts[-_LOOSE_PARTS:])]
+        self.pack_at = len(self.parts) + _LOOSE_PARTS
+
+    def attach(self, block: models.ContentBlock) -> None:
+        if isinstance(self.attachments, list):
+            self.attachments.append(block)
+        else:
+            self.attachments = [block]
+
     def shrink(self, size: int) -> None:
-        text, self.buffer = self.text[-size:], io.StringIO()
-        self.size = self.buffer.write(text)
-        self.attachments = []
+        self.parts, self.attachments = [self.text[-size:]], ()
+        self.size, self.pack_at = len(self.parts[0]), _LOOSE_PARTS
         self.truncated = True
 
 
@@ -67,6 +79,7 @@ class ToolCallState:
     size: int = attrs.field(default=0, repr=False, eq=False)
     announced: bool = attrs.field(default=False, repr=False, eq=False)
     """False while it is known only from a permission request."""
+    _own_content: object = attrs.field(default=None, repr=False, eq=False, init=False)
 
     @property
     def is_open(self) -> bool:
@@ -82,7 +95,7 @@ class ToolCallState:
         if update.name is not None:
             self.name = update.name
         if update.content is not None:
-            self.content = update.content[:]  # chunks are appended, and the update must not change
+            self.content = update.content
         if update.locations is not None:
             self.locations = update.locations
         if update.raw_input is not None:
@@ -95,14 +108,21 @@ class ToolCallState:
             merged: dict[str, Any] = {**(self.meta or {}), **update.meta}
             self.meta = {key: value for key, value in merged.items() if value is not None}
 
+    def extend(self, item: models.ToolCallContent) -> None:
+        # Until now the list may be shared with an update or a snapshot, which must not change.
+        if self.content is not self._own_content:
+            self._own_content = self.content = self.content[:]
+        self.content.append(item)
+
     def snapshot(self) -> ToolCallState:
+        self._own_content = None
         return ToolCallState(
             self.tool_call_id,
             self.title,
             self.kind,
             self.status,
             self.name,
-            self.content[:],
+            self.content,
             self.locations,
             self.raw_input,
             self.raw_output,
@@ -111,7 +131,7 @@ class ToolCallState:
         )
 
     def shrink(self, size: int) -> None:
-        del self.content[: len(self.content) // 2]
+        self.content = self.content[len(self.content) // 2 :]
         self.size = size
 
 

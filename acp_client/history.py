@@ -7,7 +7,6 @@ shares the entries, and keeps its own even after they have been dropped here.
 from __future__ import annotations
 
 import binascii
-import io
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -39,6 +38,7 @@ class History:
         self.dropped = 0
         self.record: TurnRecord | None = None
         self._limits = limits
+        self._max_entries = limits.history_entries
         self._room = limits.history_bytes
         self._messages: dict[tuple[Role, str], Message] = {}
         self._compactions: dict[str, Compaction] = {}
@@ -48,8 +48,7 @@ class History:
 
     def begin_turn(self, text: str, attachments: list[ContentBlock], size: int) -> TurnRecord:
         self._turn += 1
-        self._unechoed = prompt = Message("user", None, self._turn, attachments)
-        prompt.buffer.write(text)
+        self._unechoed = prompt = Message("user", None, self._turn, [text], attachments)
         self._add(prompt, size)
         self.record = TurnRecord()
         return self.record
@@ -69,11 +68,17 @@ class History:
             if message is None or message.role is not role or message.id != chunk.message_id:
                 if is_text and not block.text:
                     return
-                message = self._open = self._message_for_chunk(role, chunk.message_id)
+                message = self._messages.get((role, chunk.message_id))
+                if message is None or message.turn != self._turn:
+                    message = self._new_message(role, chunk.message_id)
+                self._open = message
             if is_text:
-                size = message.buffer.write(block.text)
+                size = len(block.text)
+                message.parts.append(block.text)
+                if len(message.parts) > message.pack_at:
+                    message.pack()
             else:
-                message.attachments.append(block)
+                message.attach(block)
             message.size += size
             self._room -= size
             if self._room < 0:
@@ -87,12 +92,12 @@ class History:
         """Create the message if it is new, and set its content unless `blocks` is None."""
         message = self._messages.get((role, message_id)) or self._new_message(role, message_id)
         if blocks is not None:
-            message.buffer, message.attachments = io.StringIO(), []
+            message.parts, message.attachments = [], ()
             for block in blocks:
                 if isinstance(block, models.TextContent):
-                    message.buffer.write(block.text)
+                    message.parts.append(block.text)
                 else:
-                    message.attachments.append(block)
+                    message.attach(block)
             self._resize(message, size)
 
     def is_announced(self, tool_call_id: str) -> bool:
@@ -116,11 +121,8 @@ class History:
             self._resize(call, max(size, call.size))
         call.announced = True
 
-    def update_tool_call(self, update: models.ToolCallUpdate, size: int) -> None:
-        self.merge_tool_call(update, size)
-
     def merge_tool_call(self, update: models.ToolCallUpdate, size: int) -> ToolCallState:
-        call = self._tool_call(update.tool_call_id)
+        call = self.tool_calls.get(update.tool_call_id) or self._tool_call(update.tool_call_id)
         call.apply(update)
         if size > call.size:
             self._resize(call, size)
@@ -128,7 +130,7 @@ class History:
 
     def extend_tool_call(self, chunk: models.ToolCallContentChunk, size: int) -> None:
         call = self._tool_call(chunk.tool_call_id)
-        call.content.append(chunk.content)
+        call.extend(chunk.content)
         self._resize(call, call.size + size)
 
     def update_terminal(self, update: models.TerminalUpdate, size: int) -> None:
@@ -164,19 +166,13 @@ class History:
         compaction.summary.append(chunk.content)
         self._resize(compaction, compaction.size + size)
 
-    def _message_for_chunk(self, role: Role, message_id: str | None) -> Message:
-        message = None if message_id is None else self._messages.get((role, message_id))
-        if message is None or message.turn != self._turn:
-            return self._new_message(role, message_id)
-        return message
-
     def _new_message(self, role: Role, message_id: str | None) -> Message:
         if role == "user" and self._unechoed is not None:
             message, self._unechoed = self._unechoed, None
-            message.id, message.buffer, message.attachments = message_id, io.StringIO(), []
+            message.id, message.parts, message.attachments = message_id, [], ()
             self._resize(message, 0)
         else:
-            message = Message(role, message_id, self._turn)
+            message = Message(role, message_id, self._turn, [])
             self._add(message, 0)
         if message_id is not None:
             self._messages[role, message_id] = message
@@ -194,7 +190,8 @@ class History:
         return self._find_tool_call(tool_call_id) or self._new_tool_call(tool_call_id, 0)
 
     def _new_tool_call(self, tool_call_id: str, size: int) -> ToolCallState:
-        call = self.tool_calls[tool_call_id] = ToolCallState(tool_call_id, turn=self._turn)
+        call = self.tool_calls[tool_call_id] = ToolCallState(tool_call_id)
+        call.turn = self._turn
         if self.record is not None:
             self.record.tool_calls[tool_call_id] = call
         self._add(call, size)
@@ -228,7 +225,7 @@ class History:
         self.entries.append(entry)
         entry.size = size
         self._room -= size
-        if len(self.entries) > self._limits.history_entries:
+        if len(self.entries) > self._max_entries:
             self._drop_oldest()
         if self._room < 0:
             self._trim()

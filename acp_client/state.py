@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .protocol.dialect import Dialect, Raw
 
 Folder = Callable[[Any, int], object]
-"""Folds in an update and its size on the wire. A true result asks its session to look at it too."""
+"""Folds in an update and its size on the wire. Returning True asks its session to look too."""
 
 _NOTICES = 100
 _PLANS = 100
@@ -184,7 +184,7 @@ class SessionState:
         folders: dict[str, Folder] = {
             "UserMessageChunk": self._user_chunk_folder(),
             "ToolCall": history.start_tool_call,
-            "ToolCallUpdate": history.update_tool_call,
+            "ToolCallUpdate": history.merge_tool_call,
             "ToolCallContentChunk": history.extend_tool_call,
             "TerminalUpdate": history.update_terminal,
             "TerminalOutputChunk": history.extend_terminal,

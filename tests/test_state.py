@@ -58,7 +58,8 @@ async def test_merging_changes_no_update_that_was_delivered():
         update("tool_call_update", toolCallId="t", title="second", rawInput={"a": 1}),
     ]
     async with client_of(ScriptedAgent(steps), protocol_version=2) as client:
-        async with (await client.new_session()).stream("go") as turn:
+        session = await client.new_session()
+        async with session.stream("go") as turn:
             start, patch = [u async for u in turn if isinstance(u, ToolCall | ToolCallUpdate)]
     assert (type(start), start.title, len(start.content)) == (ToolCall, "first", 1)
     assert (type(patch), patch.kind) == (ToolCallUpdate, None)

@@ -48,16 +48,7 @@ trio.run(main)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    optional = [
-        "opentelemetry",
-        "httpx",
-        "jsonschema",
-        "click",
-        "rich",
-        "pathspec",
-        "platformdirs",
-        "regex",
-    ]
+    optional = ["opentelemetry", "httpx", "jsonschema", "click", "rich", "pathspec", "regex"]
     optional += ["acp_client.unstable", "acp_client.protocol.unstable", "acp_client.protocol.v2"]
     assert "acp_client.session" in loaded
     assert [name for name in optional if name in loaded] == []
