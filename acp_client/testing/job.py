@@ -33,7 +33,7 @@ class Job:
         self.ignores_cancel = False
         self.scope = trio.CancelScope()
         self.open_tool_calls: list[str] = []
-        self.values: Raw = {"id": self.id, "pid": os.getpid()}
+        self.values: Raw = {"id": self.id, "params": params, "pid": os.getpid()}
         if "sessionId" in self.params:
             self.values["session"] = self.params["sessionId"]
         self._last_chunk = ("", "")

@@ -1,8 +1,8 @@
 """What a scripted agent can do. A step is plain data, so a script can cross to another process.
 
-Any string in a step may hold `{{session}}`, `{{cwd}}`, `{{prompt}}`, `{{id}}` (of the request being
-served), `{{n}}` (a repeat's count, from 0), `{{pid}}`, or a field of an earlier answer from the
-client, such as `{{content}}` or `{{terminalId}}`.
+Any string in a step may hold `{{session}}`, `{{cwd}}`, `{{prompt}}`, `{{pid}}`, `{{n}}` (a repeat's
+count, from 0), the `{{id}}` or `{{params}}` of the message being served, or a field of an earlier
+answer from the client, such as `{{content}}` or `{{terminalId}}`.
 """
 
 from __future__ import annotations

@@ -1,0 +1,188 @@
+"""Real agents' processes, through the public client: nothing hangs, and nothing is left."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from acp_client import AgentExited, AgentNotStarted, Limits, RequestTimeout
+from acp_client.testing import (
+    Crash,
+    Flood,
+    Repeat,
+    RunTerminal,
+    Say,
+    ScriptedAgent,
+    SendBytes,
+    SendRequest,
+    Stop,
+    StopReading,
+    WaitFor,
+    WriteStderr,
+)
+from fixtures.processes import alive, until
+from fixtures.stacks import T
+
+pytestmark = [
+    pytest.mark.stacks(process=True),
+    pytest.mark.skipif(sys.platform == "win32", reason="The launchers are POSIX shell."),
+]
+
+HASTY = Limits(exit_seconds=0.05, terminate_seconds=0.05)
+DETACHED = f"{sys.executable} -IS -c 'import os,time; os.setsid(); time.sleep(300)'"
+
+
+def shell(script):
+    """A launcher whose script runs the agent as "$@"."""
+    return ["sh", "-c", script, "sh"]
+
+
+def pids_in(name):
+    return Path(name).read_text().split()
+
+
+async def test_stderr_and_noise_do_not_keep_a_process_alive(stack):
+    noise = [WriteStderr("thinking\n"), SendBytes("Loading\n.")]
+    agent = ScriptedAgent([*noise, WaitFor("_more"), Repeat(noise, every=0.01)])
+    async with stack.session(agent) as session:
+        turn = stack.start(session.prompt, "go")
+        await until(lambda: "thinking" in stack.client.transport.stderr)
+        await until(lambda: stack.version == 1 or session.state.reported_activity)
+        await stack.skip(T / 2)
+        await stack.client.notify("_more", {})
+        await until(lambda: stack.client.transport.stderr.count("thinking") > 3)
+        await stack.skip(T / 2 + 3)
+        with trio.fail_after(T / 4), pytest.raises(RequestTimeout) as caught:
+            await turn.result()
+        assert f"still running (pid {stack.client.pid})" in str(caught.value)
+        assert "thinking" in str(caught.value)
+
+
+async def test_a_startup_timeout_shows_stderr_and_leaves_no_process(stack):
+    async def connect():
+        script = "echo waiting for a licence >&2; echo $$ > pid; exec sleep 300"
+        async with stack.open_client(shell(script), limits=HASTY):
+            pass
+
+    opening = stack.start(connect)
+    await until(lambda: os.path.exists("pid") and pids_in("pid"))
+    await stack.skip(T + 3)
+    with pytest.raises(RequestTimeout, match=r"(?s)initialize.*waiting for a licence"):
+        await opening.result()
+    assert not alive(pids_in("pid"))
+
+
+async def test_a_process_that_stops_reading_a_large_prompt_times_out_and_is_stopped(stack):
+    agent = ScriptedAgent(methods={"session/new": [StopReading()]})
+    async with stack.session(agent, limits=HASTY) as session:
+        with pytest.raises(RequestTimeout, match="has not read"):
+            await session.prompt("x" * 10_000_000, timeout_ms=100)
+    assert not alive([stack.client.pid])
+
+
+async def test_a_frozen_host_and_agent_finish_their_turn(stack):
+    agent = ScriptedAgent([Say("before "), WaitFor("_go"), Say("after")])
+    async with stack.session(agent, limits=Limits(wake_grace_seconds=T)) as session:
+        turn = stack.start(session.prompt, "go")
+        await until(lambda: session.state.messages[1:])
+        os.kill(stack.client.pid, signal.SIGSTOP)
+        await stack.client.notify("_go", {})
+        stack.clock.jump(10 * T)
+        await trio.sleep(0.01)
+        os.kill(stack.client.pid, signal.SIGCONT)
+        assert (await turn.result()).text == "before after"
+
+
+async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(stack):
+    script = f'trap "" TERM; {DETACHED} & a=$!; sleep 300 & echo $$ $a $! > pids; "$@"; sleep 300'
+    agent = ScriptedAgent([StopReading(), Say("{{pid}}")])
+    async with stack.session(agent, launcher=shell(script), limits=HASTY) as session:
+        pids = [(await session.prompt("go")).text, *pids_in("pids")]
+        assert len(set(alive(pids))) == 4
+    assert not alive(pids)
+
+
+async def test_an_exit_is_seen_while_a_grandchild_holds_the_pipes(stack):
+    script = f'{DETACHED} & echo $! > pid; exec "$@"'
+    agent = ScriptedAgent([Say("bye"), Crash(7, "out of memory")])
+    async with stack.session(agent, launcher=shell(script)) as session:
+        with pytest.raises(AgentExited, match="out of memory") as caught:
+            await session.prompt("go")
+    assert (caught.value.returncode, caught.value.partial.text) == (7, "bye")
+    assert not alive(pids_in("pid"))
+
+
+async def test_an_agent_that_closes_stdout_and_then_exits_gives_its_code_and_reason(stack):
+    script = "echo no API key >&2; exec >&-; sleep 0.05; exit 3"
+    with pytest.raises(AgentExited, match="no API key") as caught:
+        async with stack.open_client(shell(script), limits=Limits(exit_status_seconds=T)):
+            pass
+    assert (caught.value.returncode, caught.value.stderr) == (3, "no API key\n")
+
+
+async def test_megabytes_of_stderr_neither_block_the_turn_nor_pile_up(stack):
+    agent = ScriptedAgent([WriteStderr("x", 5_000_000), Say("done")])
+    async with stack.session(agent) as session:
+        assert (await session.prompt("go")).text == "done"
+        assert 0 < len(stack.client.transport.stderr) <= Limits().stderr_bytes
+
+
+async def test_a_turn_is_whole_when_the_agent_exits_right_after_it(stack):
+    async with stack.session(ScriptedAgent([Flood(2000), Stop(), Crash(0)])) as session:
+        result = await session.prompt("go")
+    assert result.stop_reason == "end_turn"
+    assert result.text.split() == [str(number) for number in range(2000)]
+
+
+@pytest.mark.parametrize("exists", [False, True], ids=["missing", "not-executable"])
+async def test_a_command_that_cannot_run_is_named_with_the_path_searched(stack, tmp_path, exists):
+    if exists:
+        (tmp_path / "my-agent").write_text("#!/bin/sh\n")
+    with pytest.raises(AgentNotStarted, match="my-agent") as caught:
+        async with stack.open_client(["my-agent"], env={"PATH": str(tmp_path)}):
+            pass
+    assert str(tmp_path) in str(caught.value)
+
+
+async def test_clients_close_out_of_order_twice_and_from_another_task(stack):
+    agent = ScriptedAgent([Say("fine")])
+    blocks = [stack.open_client(agent.argv()) for _ in range(2)]
+    openings = [stack.start(block.__aenter__) for block in blocks]
+    first, second = [await opening.result() for opening in openings]
+    await blocks[0].__aexit__(None, None, None)
+    await first.aclose()
+    assert (await (await second.new_session()).prompt("go")).text == "fine"
+    for closing in [stack.start(second.aclose) for _ in range(2)]:
+        await closing.result()
+        assert not alive([first.pid, second.pid])
+    await blocks[1].__aexit__(None, None, None)
+
+
+@pytest.mark.stacks(version=1)
+async def test_a_shell_line_runs_in_a_shell_and_explicit_args_stay_literal(stack):
+    steps = [RunTerminal("echo one | tr a-z A-Z"), Say("{{output}}")]
+    steps += [RunTerminal("echo", ["$HOME", "| tr"]), Say("{{output}}")]
+    async with stack.session(ScriptedAgent(steps), terminals=True) as session:
+        assert (await session.prompt("go")).text == "ONE\n$HOME | tr\n"
+
+
+@pytest.mark.stacks(version=1)
+async def test_an_endless_printer_is_capped_between_characters_and_ends_with_the_client(stack):
+    command = "echo $$ > pid; exec yes 😀😀😀"
+    create = {"sessionId": "{{session}}", "command": command, "outputByteLimit": 1002}
+    agent = ScriptedAgent(
+        turns=[[SendRequest("terminal/create", create)]],
+        methods={"_look": [SendRequest("terminal/output", "{{params}}")]},
+    )
+    async with stack.session(agent, terminals=True) as session:
+        await session.prompt("go")
+        this = {"sessionId": session.id, **agent.answers("terminal/create")[0]}
+        while not any(answer["truncated"] for answer in agent.answers("terminal/output")):
+            await stack.client.notify("_look", this)
+            await trio.sleep(0.02)
+    output = agent.answers("terminal/output")[-1]["output"]
+    assert set(output) == set("😀\n") and 990 < len(output.encode()) <= 1002
+    assert not alive(pids_in("pid"))
