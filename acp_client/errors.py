@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from .text import excerpt
+from .text import as_text, excerpt
 
 if TYPE_CHECKING:
     from .protocol.models import AuthMethod
@@ -69,7 +69,7 @@ class RpcError(AcpError):
     """An error response. Raise one in a handler to send it."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
-        detail = "" if data is None else f": {excerpt(str(data), 2000)}"
+        detail = "" if data is None else f": {excerpt(as_text(data), 2000)}"
         super().__init__(f"{excerpt(message, 2000)} (code {code}){detail}")
         self.code = code
         self.message = message

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -74,11 +74,16 @@ class Link:
             self._files.missing_reads_empty = quirks_of(self.dialect.agent_name).missing_reads_empty
 
     async def call(
-        self, method: str, params: Any, timeouts: Timeouts, then: Callable[[Any], Any] | None = None
+        self,
+        method: str,
+        params: Any,
+        timeouts: Timeouts,
+        then: Callable[[Any], Any] | None = None,
+        key: Hashable = None,
     ) -> Any:
         """Send a request. `then` takes its result in wire order, before any later update."""
         try:
-            return await self.connection.call(method, params, timeouts, then)
+            return await self.connection.call(method, params, timeouts, then, key)
         except RpcError as error:
             raise self.typed(error) from None
 

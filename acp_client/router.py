@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("acp_client")
 
+UNNAMED = object()
+"""The timer key of requests that create a session, and the parent of sessions that speak early."""
+
 _SPARE_EARLY_SESSIONS = 16
 _REMEMBERED_CLOSED = 1000
 _MAX_CHILDREN = 1000
@@ -64,6 +67,7 @@ class Router:
             workspace = attrs.evolve(self._setups[0], session_id=session_id, roots=tuple(roots))
             channel = Channel(self._link, workspace, self._link.connection.timeouts)
             self._early[session_id] = channel
+            self._link.connection.timer.clock.parents[session_id] = UNNAMED
         return channel
 
     def was_closed(self, params: Any) -> bool:
@@ -102,6 +106,7 @@ class Router:
             channel = Channel(self._link, attrs.evolve(workspace, session_id=session_id), timeouts)
         channel.workspace.cwd, channel.workspace.roots = workspace.cwd, workspace.roots
         channel.timeouts = timeouts
+        self._link.connection.timer.clock.parents.pop(session_id, None)
         self._closed.pop(session_id, None)
         self.channels[session_id] = channel
         return channel

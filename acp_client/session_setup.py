@@ -13,6 +13,7 @@ from .errors import ProtocolError
 from .host.workspace import Workspace
 from .options import SessionOptions, StrPath
 from .protocol.convert import encode
+from .router import UNNAMED
 from .session import Session
 from .timeouts import check_names, timers_in
 
@@ -58,7 +59,7 @@ async def set_up(
 
     if setup in ("new", "fork"):
         with link.router.expecting(workspace):
-            session: Session = await link.call(method, params, timeouts, adopt)
+            session: Session = await link.call(method, params, timeouts, adopt, UNNAMED)
     else:
         with link.router.restoring(workspace, timeouts) as channel:
 

@@ -21,6 +21,14 @@ def printable(text: str) -> str:
     return _UNSAFE.sub("", text)
 
 
+def as_text(value: object) -> str:
+    """Like `str`, for a JSON value that may be nested deeper than Python can print."""
+    try:
+        return str(value)
+    except RecursionError:
+        return "(nested too deeply to show)"
+
+
 def excerpt(text: str, length: int = 200) -> str:
     """Return the start of `text` as one printable line."""
     line = " ".join(printable(text[: length * 4]).split())

@@ -65,8 +65,8 @@ class Tracing:
         span.set_attributes(
             {"rpc.system": "jsonrpc", "rpc.method": call.method, "rpc.jsonrpc.request_id": call.id}
         )
-        if call.key is not None:
-            span.set_attribute("acp.session.id", str(call.key))
+        if isinstance(call.key, str):
+            span.set_attribute("acp.session.id", call.key)
         tools = None
         if isinstance(call, TurnCall):
             tools = _ToolSpans(self._tracer, call, span)

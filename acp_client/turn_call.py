@@ -226,8 +226,7 @@ class TurnCall(Call):
                 connection.timer.stop(alarm)
                 connection.flow.satisfied(alarm)
         self.channel.retire(self)
-        # The clock's heap may refer to this call for a while yet.
-        self.feed = None
+        self.feed = None  # it refers to us, and a cycle would keep the turn's text until collected
 
     def _open_tool_calls(self) -> list[ToolCallState]:
         return [call for call in self._record.tool_calls.values() if call.is_open]

@@ -190,6 +190,15 @@ async def test_replay_that_trails_the_result_is_history(autojump_clock):
         assert (await loaded.prompt("go")).text == "new"
 
 
+async def test_a_question_during_set_up_holds_the_set_up_s_timer(autojump_clock):
+    question = ask("session/request_permission", toolCall={"toolCallId": "t"}, options=[])
+    agent = ScriptedAgent(methods={"session/new": [question]})
+    async with client_of(agent, permissions=lambda _: trio.sleep(60), timeout_ms=10_000) as client:
+        session = await client.new_session()
+    assert list(session.state.tool_calls) == ["t"]
+    assert trio.current_time() >= 60
+
+
 async def test_two_sessions_cannot_share_an_id():
     agent = ScriptedAgent(methods={"session/new": [Reply({"sessionId": "s"})]})
     async with client_of(agent) as client:

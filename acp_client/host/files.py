@@ -132,7 +132,7 @@ class FileService:
                 path, _ = await self._threads.run(check)
                 if await resolved(self._editor.write_text(path, request.content)) is not False:
                     return {}
-            # The wait lets a cancelled write remove its draft, or land before it is answered.
+            # The wait lets a cancelled write remove its draft before the client closes.
             await self._threads.run(write, settle_seconds=_SETTLE_SECONDS)
         except (OSError, UnicodeError) as error:
             raise _refusal("write", request.path, error) from None

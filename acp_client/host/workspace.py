@@ -19,7 +19,7 @@ _LONGEST_PATH = 32_767
 
 @attrs.define(eq=False)
 class Workspace:
-    """One session's part of the disk: `cwd` and `roots`, all of them real, absolute paths."""
+    """One session's part of the disk: its `roots`, with `cwd` among them. All are real paths."""
 
     session_id: str
     cwd: Path
@@ -32,7 +32,7 @@ class Workspace:
         Links can change, so call this just before each use. It blocks: call it on a thread.
         """
         real = _real_path(os.path.join(self.cwd, path))
-        roots = dict.fromkeys((self.cwd, *self.roots))
+        roots = self.roots
         if real is not None:
             inside = os.path.normcase(os.path.join(real, ""))
             if any(inside.startswith(os.path.normcase(os.path.join(root, ""))) for root in roots):

@@ -11,7 +11,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 Reason = Literal["silence", "deadline"]
 
@@ -29,7 +29,7 @@ class Wait:
     own_traffic = False
     """Whether only traffic for `key` and its children counts."""
     started_at = 0.0
-    _ticket = 0  # of the live heap entry; 0 when the clock does not have this wait
+    _entry: list[Any] | None = None  # its place in the heap, while the clock has it
 
     def patience(self) -> float:
         """Return the silence allowed right now. It may shrink only when a message arrives."""
@@ -78,7 +78,8 @@ class Clock:
         self._all = _Scope()
         self._all.users = 1
         self._scopes: dict[Hashable, _Scope] = {None: self._all}
-        self._heap: list[tuple[float, int, Wait]] = []
+        # Each is [when to look, a tie-breaker, the wait or None once it has been removed].
+        self._heap: list[list[Any]] = []
         self._tickets = itertools.count(1)
         self._live = 0
         self._grace_until = -math.inf
@@ -95,7 +96,7 @@ class Clock:
         self._live += 1
         self.selective += wait.own_traffic
         if len(self._heap) > 2 * self._live + 16:
-            self._heap = [entry for entry in self._heap if entry[1] == entry[2]._ticket]
+            self._heap = [entry for entry in self._heap if entry[2] is not None]
             heapq.heapify(self._heap)
         look_at = now + min(wait.silence, wait.deadline)
         self._schedule(wait, look_at)
@@ -103,8 +104,8 @@ class Clock:
 
     def remove(self, wait: Wait) -> None:
         """Forget `wait`, if the clock has it."""
-        if wait._ticket:
-            wait._ticket = 0
+        if wait._entry is not None:
+            wait._entry[2] = wait._entry = None
             self._live -= 1
             self.selective -= wait.own_traffic
             self._leave(wait.key)
@@ -141,7 +142,7 @@ class Clock:
 
     def next_look(self) -> float:
         heap = self._heap
-        while heap and heap[0][1] != heap[0][2]._ticket:
+        while heap and heap[0][2] is None:
             heapq.heappop(heap)
         return heap[0][0] if heap else math.inf
 
@@ -172,8 +173,8 @@ class Clock:
         return since + wait.patience()
 
     def _schedule(self, wait: Wait, look_at: float) -> None:
-        wait._ticket = next(self._tickets)
-        heapq.heappush(self._heap, (look_at, wait._ticket, wait))
+        wait._entry = [look_at, next(self._tickets), wait]
+        heapq.heappush(self._heap, wait._entry)
 
     def _enter(self, key: Hashable) -> _Scope:
         scope = self._scopes.get(key)

@@ -149,9 +149,10 @@ class Connection:
         params: Any,
         timeouts: Timeouts,
         then: Callable[[Any], Any] | None = None,
+        key: Hashable = None,
     ) -> Any:
         await checkpoint_if_cancelled()
-        request = Request(self, method, timeouts, self.key_of(params), then)
+        request = Request(self, method, timeouts, key or self.key_of(params), then)
         self.begin(request, params)
         return await request.outcome()
 

@@ -16,7 +16,7 @@ import trio
 from orjson import JSONDecodeError, loads
 
 from ..errors import INVALID_REQUEST, ConnectionClosed, ProtocolError, RpcError
-from ..text import excerpt
+from ..text import as_text, excerpt
 from .framing import LineSplitter
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ class Reader:
         elif error is None:
             call.answered(message["result"])
         elif isinstance(error, dict) and type(error.get("code")) is int:
-            failure = RpcError(error["code"], str(error.get("message", "")), error.get("data"))
+            failure = RpcError(error["code"], as_text(error.get("message", "")), error.get("data"))
             failure.args = (self._connection.mask(str(failure)),)
             call.failed(failure)
         else:
@@ -235,7 +235,7 @@ class Reader:
             logger.log(level, "Skipped output that is not JSON-RPC: %s", self._quote(noise))
 
     def _quote(self, value: object) -> str:
-        return excerpt(self._connection.mask(str(value)))
+        return excerpt(self._connection.mask(as_text(value)))
 
 
 def _kind(line: bytes) -> str:

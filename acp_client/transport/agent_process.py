@@ -98,6 +98,11 @@ class AgentProcess(Transport):
         tasks.start_soon(self._keep_stderr, stderr)
         tasks.start_soon(self._watch, self._tree)
 
+    def close_input(self) -> None:
+        """Close the agent's stdin and nothing else, which asks it to exit."""
+        if self._pipes:
+            self._pipes[0].close()
+
     @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:
         if self._tree is None:
@@ -107,7 +112,7 @@ class AgentProcess(Transport):
                 self._stopped_by_us = True
                 # An agent that is blocked on a full stdout would never see its input end.
                 self._tasks.start_soon(self._discard_stdout)
-            await self._tree.stop(self._pipes[0].close if self._pipes else None)
+            await self._tree.stop(self.close_input if self._pipes else None)
             if self._pipes:
                 with trio.move_on_after(self._limits.drain_seconds):
                     await self._stderr_ended.wait()

@@ -43,6 +43,15 @@ async def test_a_malformed_response_fails_its_request_at_once(
         assert connection.error is None
 
 
+async def test_error_data_too_deep_to_print_fails_only_its_request(autojump_clock, nursery):
+    async with connected() as (connection, peer):
+        call = Outcome(nursery, connection.request, "_a")
+        await peer.receive()
+        head = b'{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"no","data":'
+        await peer.write(head + b"[" * 1010 + b"]" * 1010 + b"}}\n")
+        assert (call.error.code, connection.error) == (1, None)
+
+
 async def test_a_request_that_expires_or_is_cancelled_is_withdrawn(autojump_clock):
     async with connected() as (connection, peer):
         with pytest.raises(RequestTimeout) as caught:
