@@ -6,14 +6,15 @@ Without a flag, the agent is refused everything, and the user is told of each re
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from ..connect import open_client
+from ..host.permissions import allow_all
 from ..text import excerpt
-from .common import BadInput, Target
+from .common import Target, checking_input
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ..host.sign_in import SignInCommand
     from ..options import ClientOptions
     from ..session import Session
-    from .view import View
+    from .screen import Screen
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -47,13 +48,12 @@ def access_flags(default: str, *, ask: bool = True) -> Callable[[F], F]:
     return lambda function: permissions(files(terminals(function)))
 
 
-def policy(mode: str | None, refused: Callable[[str], None]) -> Policy:
-    """Return the policy of a mode that asks nobody. `refused` hears of each refusal."""
+def _policy(mode: str | None, screen: Screen) -> Policy:
     if mode == "allow":
-        return lambda request: request.allow()
+        return allow_all
 
-    def refuse(request: PermissionRequest) -> Answer:
-        refused(f"Refused: {excerpt(request.title)}. To allow it, pass --permissions allow.")
+    async def refuse(request: PermissionRequest) -> Answer:
+        await screen.warn(f'Refused "{excerpt(request.title)}". --permissions allow approves it.')
         return request.deny()
 
     if mode != "reads":
@@ -63,9 +63,9 @@ def policy(mode: str | None, refused: Callable[[str], None]) -> Policy:
     return Rules(allow_reads.rules, ask=refuse)
 
 
-def served(view: View, mode: str | None, files: bool, terminals: bool) -> ClientOptions:
+def served(screen: Screen, mode: str | None, files: bool, terminals: bool) -> ClientOptions:
     """Return the options for what an agent may ask of us when nobody is to be asked."""
-    return {"permissions": policy(mode, view.refused), "files": files, "terminals": terminals}
+    return {"permissions": _policy(mode, screen), "files": files, "terminals": terminals}
 
 
 def _sign_in_here(command: SignInCommand) -> Awaitable[int]:
@@ -74,13 +74,26 @@ def _sign_in_here(command: SignInCommand) -> Awaitable[int]:
     return sign_in_here(command)
 
 
+def with_sign_in(target: Target, options: ClientOptions) -> ClientOptions:
+    # The handler is always offered, or agents would not list their terminal methods.
+    return {**target.options, **options, "sign_in": _sign_in_here}
+
+
 @asynccontextmanager
 async def signed_in(
-    target: Target, method: str | None, options: ClientOptions | None = None
+    target: Target, method: str | None, serving: ClientOptions | None = None
 ) -> AsyncIterator[Client]:
-    # The handler is always offered, or agents would not list their terminal methods.
-    settings: ClientOptions = {**target.options, **(options or {}), "sign_in": _sign_in_here}
-    async with open_client(target.agent, **settings) as client:
+    """Open the agent. One that is to do work, with `serving`, may give way to a fallback."""
+    options = with_sign_in(target, serving or {})
+    async with AsyncExitStack() as stack:
+        with checking_input():
+            if serving and target.has_fallbacks:
+                from ..pool import open_pool
+
+                pool = await stack.enter_async_context(open_pool(target.agent, **options))
+                client = await stack.enter_async_context(pool.lease())
+            else:
+                client = await stack.enter_async_context(open_client(target.agent, **options))
         if method is not None:
             await client.authenticate(method)
         yield client
@@ -100,13 +113,11 @@ async def open_session(
 
 
 async def choose(session: Session, model: str | None, mode: str | None) -> None:
-    try:
+    with checking_input():
         if model is not None:
             await session.set_model(model)
         if mode is not None:
             await session.set_mode(mode)
-    except ValueError as error:
-        raise BadInput(str(error)) from None
 
 
 def continuation(client: Client, session: Session) -> str | None:

@@ -28,19 +28,20 @@ def read_stdin() -> str:
     data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
     if len(data) > MAX_BYTES:
         raise BadInput(f"Stdin is over the limit of {MAX_BYTES // MIB} MiB.")
-    return _decode(data, "Stdin")
+    return decode(data, "Stdin")
 
 
 def read_argument(text: str) -> str:
     """Restore the bytes that an ASCII locale could not decode."""
-    return _decode(text.encode("utf-8", "surrogateescape"), "The prompt")
+    return decode(text.encode("utf-8", "surrogateescape"), "The prompt")
 
 
-def _decode(data: bytes, what: str) -> str:
+def decode(data: bytes, what: str) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise BadInput(f"{what} is not UTF-8 (byte {error.start}). Convert it first.") from None
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{what} is not UTF-8 (line {line}). Save it again as UTF-8.") from None
 
 
 def find_files(patterns: Iterable[str]) -> list[Path]:

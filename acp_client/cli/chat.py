@@ -48,7 +48,7 @@ def command(
 
     async def main() -> int:
         screen, keyboard = chat.view.screen, chat.keyboard
-        options = access.served(chat.view, permissions, files, terminals)
+        options = access.served(screen, permissions, files, terminals)
         if keyboard.is_person or permissions == "ask":
             asked = Person(chat.view, keyboard).handlers()
             options = options | asked if permissions in (None, "ask") else asked | options

@@ -10,7 +10,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, cast
 
 import attrs
@@ -46,12 +47,22 @@ class BadInput(AcpError):
     """What the user gave cannot be used. Unlike click's own error, it shows no usage line."""
 
 
+@contextmanager
+def checking_input() -> Iterator[None]:
+    """Within the block, a `ValueError` is the library refusing something that the user gave."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
 @attrs.frozen
 class Target:
     """The agent that the user named, and the options that their flags set."""
 
-    agent: str | list[str]
+    agent: str | list[str] = attrs.field(repr=False)
     options: ClientOptions = attrs.field(repr=False)
+    has_fallbacks: bool = False
 
     @property
     def connection_options(self) -> ConnectionOptions:
@@ -193,13 +204,16 @@ def _target(given: dict[str, Any]) -> Target:
         raise click.UsageError(
             "Name one agent: end with its command, as in `-- opencode acp`, or pass --agent NAME."
         )
-    if timers := [name for name in (*_TIMERS, "activity") if name in options]:
-        options["timer_source"] = f"set by {_flag(timers[0]) if len(timers) == 1 else 'a flag'}"
-    if registry := options.pop("registry", None):
+    options["timer_sources"] = {name: f"set by {_flag(name)}" for name in (*_TIMERS, "activity")}
+    registry, fallbacks = options.pop("registry", None), False
+    if named:
         from ..agents.config import load_config
+        from ..agents.entry import is_url
 
-        options["config"] = load_config(options.get("config"), registry=registry)
-    return Target(named or argv, cast(ClientOptions, options))
+        if not is_url(named):
+            config = options["config"] = load_config(options.get("config"), registry=registry)
+            fallbacks = bool(config.entry(named).fallbacks)
+    return Target(named or argv, cast(ClientOptions, options), fallbacks)
 
 
 def describe(error: BaseException) -> str:

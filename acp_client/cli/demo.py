@@ -33,6 +33,7 @@ def _agent() -> ScriptedAgent:
         *_typed("One fails: add() subtracts."),
         CallTool("Edit maths.py", [_PAUSE], kind="edit", path="maths.py", diff=_FIX),
         *_typed("That is fixed, and all the tests pass."),
+        Plan(_PLAN, done=2),
     ]
     return ScriptedAgent(turns=[busy, [*_typed("Starting the deploy..."), Stall()]])
 

@@ -55,7 +55,7 @@ class Person:
                 kind = excerpt(option.kind).replace("_", " ")
                 note(f"  {number}. {excerpt(option.name)} ({kind})")
             while True:
-                typed = await self._ask("A number, y to allow once, or Enter to refuse: ")
+                typed = await self._ask("A number, y to allow, or Enter to refuse: ")
                 if (typed := (typed or "").strip().lower()) in choices:
                     return choices[typed]
 

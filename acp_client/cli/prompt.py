@@ -71,7 +71,7 @@ def command(
         screen = Screen()
         shown = screen.is_live if progress is None else progress
         view = JsonView(screen) if as_json else View(screen, progress=shown)
-        options = access.served(view, permissions, files, terminals)
+        options = access.served(screen, permissions, files, terminals)
         if permissions == "ask":
             options |= Person(view, Keyboard()).handlers()
         try:

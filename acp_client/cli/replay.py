@@ -5,7 +5,7 @@ import math
 import click
 
 from ..testing import ReplayAgent
-from .common import BadInput, Command
+from .common import Command, checking_input
 
 
 @click.command("replay", cls=Command)
@@ -23,8 +23,6 @@ def command(recording: str, speed: float) -> None:
       acp-client prompt "hello" --record run.jsonl -- opencode acp
       acp-client prompt "hello" -- acp-client replay run.jsonl
     """
-    try:
+    with checking_input():
         agent = ReplayAgent(recording, speed=speed)
-    except ValueError as error:
-        raise BadInput(str(error)) from None
     agent.serve_stdio()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from contextlib import suppress
 from typing import Any, TextIO
 
 import click
@@ -60,6 +61,14 @@ class Screen:
             self._put_answer("\n")
         self._output.add(self._notes, self._styled(text, style) + end)
 
+    async def warn(self, text: str) -> None:
+        """Write a note from a task of its own, after the updates that have already come."""
+        await trio.lowlevel.checkpoint()
+        async with self.turn:
+            self.note(text, fg="yellow")
+            with suppress(OutputFailed):  # the caller's work does not depend on being seen
+                await self.flush()
+
     def status(self, text: str) -> None:
         """Show one line that the next output replaces."""
         if text == self._status or not self.is_live:
@@ -79,11 +88,8 @@ class Screen:
     async def flush_last(self) -> None:
         """Flush on the way out of a failure, which a stalled or closed stream must not replace."""
         self.status("")
-        with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
-            try:
-                await self.flush()
-            except OutputFailed:
-                return
+        with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(OutputFailed):
+            await self.flush()
 
     def _put_answer(self, text: str) -> None:
         if text:

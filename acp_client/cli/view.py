@@ -48,7 +48,6 @@ class View:
         self._plan: list[tuple[str, str]] = []
         self._messages: dict[str | None, list[str]] = {}
         self._thinking = False
-        self._refusals: list[str] = []
         self._drawers: dict[str, Callable[[Any], None]] = {
             "agent_message": self._draw_whole_message,
             "notice": self._draw_notice,
@@ -85,10 +84,6 @@ class View:
     def heard(self) -> None:
         """Start the count of silence again."""
         self._heard_at = trio.current_time()
-
-    def refused(self, text: str) -> None:
-        """Note a refusal, after the updates that came before its request."""
-        self._refusals.append(text)
 
     def draw_diffs(self, call: ToolCallState, most: int = _DIFF_LINES) -> bool:
         """Draw the call's diffs, unless just those were drawn before, and say if it has any."""
@@ -131,7 +126,6 @@ class View:
                 drawer(update)
         self._draw_text(message_id, run)
         self._thinking = getattr(batch[-1], "session_update", "").startswith("agent_thought")
-        self._draw_refusals()
 
     def _draw_text(self, message_id: str | None, run: list[str]) -> None:
         if run:
@@ -195,17 +189,11 @@ class View:
                 self.screen.note("\n".join(["Plan:", *lines]), fg="cyan")
             self._plan = steps
 
-    def _draw_refusals(self) -> None:
-        for text in self._refusals:
-            self.screen.note(text, fg="yellow")
-        self._refusals.clear()
-
     def _draw_end(self, result: TurnResult | None) -> None:
         self.screen.status("")
         self.screen.end_answer()
         for call in self._open.values():
             self._draw_outcome(call, "unfinished")
-        self._draw_refusals()
         for held in (self._calls, self._open, self._shown_diffs, self._messages):
             held.clear()
 
@@ -213,7 +201,6 @@ class View:
         while True:
             await trio.sleep(_TICK_SECONDS)
             async with self.screen.turn:
-                self._draw_refusals()
                 self.screen.status(self._status(session))
                 await self.screen.flush()
 
@@ -235,7 +222,6 @@ class JsonView(View):
 
     def _draw(self, batch: list[models.SessionUpdate]) -> None:
         self.screen.data(json_lines(*[{"type": "update", "update": encode(u)} for u in batch]))
-        self._draw_refusals()
 
     def _draw_end(self, result: TurnResult | None) -> None:
         super()._draw_end(result)

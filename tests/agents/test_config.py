@@ -1,0 +1,219 @@
+import itertools
+import logging
+import math
+import sys
+
+import pytest
+
+from acp_client import ConfigError, load_config, open_client
+from acp_client.agents import config as config_module
+from acp_client.agents.source import MAX_BYTES
+from acp_client.launch import resolve
+from acp_client.testing import ScriptedAgent
+
+SAMPLE = """\
+timeout_ms = 60_000
+
+[agents.mine]
+command = ["my-agent", "--name", "Zoë"]
+env = { API_KEY = "secret-value-1" }
+timeout_ms = "off"
+fallbacks = ["opencode"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_config(tmp_path, monkeypatch):
+    path = tmp_path / "own" / "config.toml"
+    path.parent.mkdir()
+    monkeypatch.setattr(config_module, "default_path", lambda: path)
+    monkeypatch.delenv("ACP_CLIENT_CONFIG", raising=False)
+    monkeypatch.delenv("ACP_CLIENT_TIMEOUT_MS", raising=False)
+    return path
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        path = tmp_path / "config.toml"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return load_config(path)
+
+    return load
+
+
+LAYERS = ["option", "variable", "entry", "file", "default"]
+
+
+@pytest.mark.parametrize(("upper", "lower"), list(itertools.combinations(LAYERS, 2)))
+def test_the_upper_of_each_two_layers_wins(upper, lower, own_config, monkeypatch):
+    values = {upper: 1000, lower: 2000}
+    lines = [f"timeout_ms = {values['file']}"] if "file" in values else []
+    if "entry" in values:
+        lines += ["[agents.opencode]", f"timeout_ms = {values['entry']}"]
+    own_config.write_text("\n".join(lines))
+    if "variable" in values:
+        monkeypatch.setenv("ACP_CLIENT_TIMEOUT_MS", str(values["variable"]))
+    launch = resolve("opencode", {"timeout_ms": values.get("option")}, "set on open_client")
+    sources = {
+        "option": "set on open_client",
+        "variable": "set by ACP_CLIENT_TIMEOUT_MS",
+        "entry": f"set for [agents.opencode] in {own_config}",
+        "file": f"set in {own_config}",
+    }
+    assert (launch.timeouts.silence.ms, launch.timeouts.silence.source) == (1000, sources[upper])
+
+
+async def test_a_named_agent_starts_and_sessions_and_calls_outrank_its_entry(
+    own_config, agent_on_path
+):
+    agent_on_path("opencode", ScriptedAgent())
+    own_config.write_text("timeout_ms = 70000\n[agents.opencode]\ntimeout_ms = 80000")
+    async with open_client("opencode") as client:
+        assert client.timeout_ms == 80_000
+        assert client.timeouts.silence.source == f"set for [agents.opencode] in {own_config}"
+        session = await client.new_session(timeout_ms=90_000)
+        assert str(session.timeouts.silence) == "timeout_ms=90000, set on the session"
+        for beneath in (client.timeouts, session.timeouts):
+            assert (
+                str(beneath.for_call({"timeout_ms": 5}).silence) == "timeout_ms=5, set on the call"
+            )
+
+
+def test_the_file_is_read_only_for_a_name_or_when_it_is_passed(own_config):
+    own_config.write_text("timeout_ms = 5")
+    assert resolve(["agent"], {}, "").timeouts.silence.source == "the default"
+    assert resolve(["agent"], {"config": own_config}, "").timeouts.silence.ms == 5
+
+
+def test_the_argument_outranks_the_variable_which_outranks_the_users_file(
+    own_config, tmp_path, monkeypatch
+):
+    for number, path in enumerate([own_config, tmp_path / "b", tmp_path / "c"], 1):
+        path.write_text(f"timeout_ms = {number}")
+    assert load_config().timeout_ms == 1
+    monkeypatch.setenv("ACP_CLIENT_CONFIG", str(tmp_path / "b"))
+    assert load_config().timeout_ms == 2
+    assert load_config(tmp_path / "c").timeout_ms == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG")
+def test_the_working_directory_is_never_searched(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ACP_CLIENT_CONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", ".")
+    (tmp_path / "acp-client").mkdir()
+    for name in ("config.toml", "acp-client.toml", "acp-client/config.toml"):
+        (tmp_path / name).write_text("timeout_ms = 1")
+    assert load_config().timeout_ms is None
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert load_config().timeout_ms == 1
+
+
+def test_only_a_named_file_must_exist(tmp_path):
+    assert load_config().entry("gemini").command == ("gemini", "--acp")
+    with pytest.raises(ConfigError, match=r"nowhere\.toml cannot be read"):
+        load_config(tmp_path / "nowhere.toml")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [SAMPLE, "\ufeff" + SAMPLE.replace("\n", "\r\n"), f"\n\n{SAMPLE.rstrip()}  \t"],
+    ids=["clean", "windows", "blank"],
+)
+def test_a_file_loads_however_it_was_saved(load, saved):
+    config = load(saved)
+    entry = config.entry("mine")
+    assert (config.timeout_ms, entry.timeout_ms) == (60_000, math.inf)
+    assert (entry.command, entry.fallbacks) == (("my-agent", "--name", "Zoë"), ("opencode",))
+    assert entry.env == {"API_KEY": "secret-value-1"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (SAMPLE.encode("utf-16"), "not UTF-8"),
+        (SAMPLE.encode("cp1252"), r"not UTF-8 \(line 4\)"),
+        ("timeout_ms = off", "not valid TOML.*line 1"),
+        ('[agents.a]\ncommand = ["C:\\Users\\a.exe"]', "single quotes"),
+        ("timeout_ms = 0", 'above zero.*"off"'),
+        ("timeout_ms = true", "above zero"),
+        ('[[agents]]\nname = "a"', r"\[agents.NAME\]"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        (" " * (MAX_BYTES + 1), "over the limit"),
+    ],
+    ids=range(9),
+)
+def test_an_unusable_file_is_refused_with_its_cause(load, saved, cause):
+    with pytest.raises(ConfigError, match=cause):
+        load(saved)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('comand = ["a"]', "Did you mean command"),
+        ('command = "a --key secret-value-1"', "list of strings"),
+        ('command = ["a"]\nargs = ["b"]', "no args setting"),
+        ("command = []", "name a program"),
+        ('command = ["C:\\tools\\new.exe"]', "single quotes"),
+        ("timeout_ms = 5", "needs a command or a url"),
+        ('command = ["a"]\ndeadline_ms = -1', "deadline_ms must be"),
+        ('command = ["a"]\nactivity = "all"', "activity must be"),
+        ('command = ["a"]\ninherit_env = "false"', "true or false"),
+        ('command = ["a"]\nenv = { KEY = ["secret-value-1"] }', "env.KEY must be a string"),
+        ('command = ["a"]\nenv = "KEY=secret-value-1"', "must be a table"),
+        ('command = ["a"]\nurl = "ws://localhost"', "both url and command"),
+        ('command = ["a"]\nheaders = { A = "secret-value-1" }', "headers but no url"),
+        ('url = "localhost?key=secret-value-1"', "must begin with"),
+    ],
+)
+def test_a_bad_entry_is_an_error_only_for_whoever_asks_for_it(load, caplog, body, cause):
+    config = load(f"[agents.z]\ncommand = ['z']\n[agents.bad]\n{body}\n[agents.a]\ncommand = ['a']")
+    assert list(config.entries) == ["z", "a"]
+    with pytest.raises(ConfigError, match=rf"\[agents.bad\].*{cause}") as raised:
+        config.entry("bad")
+    assert cause in caplog.text
+    assert "secret-value-1" not in f"{raised.value} {caplog.text} {config}"
+
+
+def test_one_warning_sums_up_and_a_broken_entry_hides_its_built_in(load, caplog):
+    config = load("timeout = 5\n[agents.claude]\ntimeout_ms = 0\n[agents.b]\ncwd = 1")
+    [warning] = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
+    for part in ("3 in all", "Did you mean timeout_ms", "[agents.claude]", "[agents.b]"):
+        assert part in warning
+    with pytest.raises(ConfigError):
+        config.entry("claude")
+
+
+def test_relative_paths_start_at_the_file(load, tmp_path):
+    entry = load('[agents.a]\ncommand = ["bin/a", "b/c"]\ncwd = "work"').entry("a")
+    assert (entry.command, entry.cwd) == ((str(tmp_path / "bin/a"), "b/c"), str(tmp_path / "work"))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("opencod", "Did you mean opencode"),
+        ("opencode acp --key secret-value-1", "argv list"),
+        (sys.executable, "after --"),
+    ],
+    ids=["misspelt", "command line", "program"],
+)
+def test_an_unknown_name_gets_advice_and_the_known_names(load, name, advice):
+    with pytest.raises(ConfigError, match=f"(?s){advice}.*mine, claude") as raised:
+        load(SAMPLE).entry(name)
+    assert "secret-value-1" not in str(raised.value)
+
+
+def test_no_secret_is_in_a_repr_or_a_listing(load):
+    config = load(
+        SAMPLE
+        + "[agents.flags]\ncommand = ['a', '--api-key', 'secret-2', '--token=secret-3', 'kept']\n"
+        + "[agents.far]\nurl = 'wss://me:secret-4@localhost/acp?t=secret-5'\nheaders.A = 'secret-6'"
+    )
+    assert "secret" not in repr(config.entries)
+    assert config.entry("flags").shown == "a --api-key *** --token=*** kept"
+    assert config.entry("far").shown == "wss://***@localhost/acp?***"
