@@ -76,7 +76,7 @@ ROWS = [
         peers=_beside(4, 1),
         from_launch=True,
     ),
-    Row("v2", "{} chunks in protocol v2", w.v2_chunks, 40_000, peers=_beside(10)),
+    Row("v2", "{} chunks in protocol v2", w.v2_chunks, 10_000, peers=_beside(10)),
     Row(
         "websocket",
         "{} chunks over a WebSocket",

@@ -1,0 +1,1 @@
+"""The soak: very many turns, against agents and callers that misbehave at random."""

@@ -1,0 +1,126 @@
+"""An agent that misbehaves to order. Each prompt is an `Order` as JSON.
+
+Every chunk names its turn and its place in it, and a turn's end says how many were sent. It
+imports little, since it is started again after every kill.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+_OPTIONS = [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}]
+_INITIALIZED = {
+    1: {"agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}}},
+    2: {"info": {"name": "soak", "version": "1"}, "capabilities": {"session": {}}},
+}
+_GARBAGE = [
+    b"Loaded 3 plugins\n\n\r\n",
+    b"\xff\xfe\x00\x80 is not UTF-8\n",
+    b'{"level": "info", "id": 3}\n[1, 2]\nnull\n',
+    b'{"jsonrpc": "2.0", "id": 987654321, "result": {}}\n',
+    b'{"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": \n',
+    b'{"jsonrpc": "2.0", "method": "session/update", "params": 7}\n',
+    b'{"jsonrpc": "2.0", "id": "junk", "method": "no/such_method"}\n',
+    b"x" * 300_000 + b"\n",
+    b"[" * 5000 + b"\n",
+    b"\x1b[2K\r",  # with no newline, so the next message shares its line
+]
+
+
+def piece(tag: str, index: int) -> str:
+    return f"[{tag}:{index}é]"
+
+
+class Agent:
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._version = 1
+        self._writing = threading.Lock()
+        self._cancels: dict[str, threading.Event] = {}
+        self._answers: dict[str, threading.Event] = {}
+
+    def serve(self) -> None:
+        for line in sys.stdin.buffer:
+            message = json.loads(line)
+            id, params = message.get("id"), message.get("params") or {}
+            method, session = message.get("method"), params.get("sessionId", "")
+            if method in ("session/cancel", "session/close") and session in self._cancels:
+                self._cancels.pop(session).set()
+            if method is None and id in self._answers:
+                self._answers.pop(id).set()
+            elif method == "session/prompt":
+                self._cancels[session] = cancel = threading.Event()
+                turn = (id, session, json.loads(params["prompt"][0]["text"]), cancel)
+                threading.Thread(target=self._play, args=turn, daemon=True).start()
+            elif method == "initialize":
+                self._version = version = params["protocolVersion"]
+                self._send(id=id, result={"protocolVersion": version, **_INITIALIZED[version]})
+            elif method == "session/new":
+                self._send(id=id, result={"sessionId": os.urandom(8).hex()})
+            elif method is not None and id is not None:
+                self._send(id=id, result={})
+
+    def _play(self, id: int, session: str, order: dict[str, Any], cancel: threading.Event) -> None:
+        tag, fault, sent = order["tag"], order["fault"], 0
+        if self._version == 2:
+            self._send(id=id, result={"messageId": f"prompt-{tag}"})
+            self._update(session, "state_update", state="running")
+        # A cancelled turn still sends a chunk, which must not land in the next one.
+        is_last = False
+        while sent < order["chunks"] and not is_last:
+            if sent == order["at"]:
+                self._misbehave(fault, session, tag, cancel)
+            if order["gap"]:
+                cancel.wait(order["gap"])
+            is_last = cancel.is_set()
+            content = {"type": "text", "text": piece(tag, sent)}
+            self._update(session, "agent_message_chunk", messageId=tag, content=content)
+            sent += 1
+        ending = {"stopReason": "cancelled" if is_last else "end_turn", "_meta": {"sent": sent}}
+        if self._version == 2:
+            self._update(session, "state_update", state="idle", **ending)
+        else:
+            self._send(id=id, result=ending)
+
+    def _misbehave(self, fault: str, session: str, tag: str, cancel: threading.Event) -> None:
+        if fault == "ask":
+            self._answers[tag] = answered = threading.Event()
+            about = {"title": "Run", "toolCall": {"toolCallId": tag}, "options": _OPTIONS}
+            params = {"sessionId": session, **about}
+            self._send(id=tag, method="session/request_permission", params=params)
+            answered.wait()
+        elif fault == "garbage":
+            sys.stderr.write("A warning.\n" * 10_000)
+            self._write(_GARBAGE[sum(tag.encode()) % len(_GARBAGE)])
+        elif fault == "silent":
+            cancel.wait()
+        elif fault == "runaway":
+            time.sleep(3600)
+        elif fault == "crash":
+            with self._writing:
+                os.write(1, b'{"jsonrpc": "2.0", "method": "session/upd')
+                os._exit(3)
+        elif fault == "orphan":
+            argv = [sys.executable, "-I", "-S", "-c", "import time; time.sleep(600)", self._label]
+            os.posix_spawn(argv[0], argv, os.environ, setsid=True, setsigmask=[signal.SIGTERM])
+
+    def _update(self, session: str, kind: str, **fields: object) -> None:
+        update = {"sessionUpdate": kind, **fields}
+        self._send(method="session/update", params={"sessionId": session, "update": update})
+
+    def _send(self, **fields: object) -> None:
+        self._write(json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n")
+
+    def _write(self, data: bytes) -> None:
+        with self._writing:
+            while data:  # being stopped and continued cuts a write short
+                data = data[os.write(1, data) :]
+
+
+if __name__ == "__main__":
+    Agent(sys.argv[1]).serve()
+    os._exit(0)
