@@ -21,6 +21,7 @@ from acp_client.testing import (
     ScriptedAgent,
     SendNotification,
     SendRequest,
+    SendUpdate,
     Sleep,
     Stall,
     Stop,
@@ -259,3 +260,38 @@ async def test_closing_a_session_ends_its_turn_and_fails_its_queue(stack):
                 await call
         await trio.sleep(2 * GRACE)
         assert not stack.client.closed
+
+
+async def test_cancel_answers_a_subagents_open_question_too(stack):
+    child = SendUpdate({"sessionUpdate": "subagent_update", "sessionId": "child"})
+    ask = SendRequest("_ask", {"sessionId": "child"}, wait=False)
+    agent, person = ScriptedAgent([child, ask, Stall()]), Undecided()
+    async with stack.session(agent, **person.options()) as session:
+        turn = stack.start(session.prompt, "go")
+        await settle()
+        await session.cancel()
+        await turn.result()
+        await settle()
+        assert person.cancelled == len(agent.answers("_ask")) == 1
+
+
+async def test_cancel_leaves_another_sessions_question_open(stack):
+    agent, person = ScriptedAgent([AskPermission(), Stall()]), Undecided()
+    async with stack.session(agent, **person.options()) as session:
+        stack.start((await stack.client.new_session()).prompt, "go")
+        turn = stack.start(session.prompt, "go")
+        await settle()
+        await session.cancel()
+        await turn.result()
+        await settle()
+        assert (person.asked, person.cancelled) == (2, 1)
+
+
+async def test_the_end_of_a_forgotten_turn_never_reaches_the_session_once_resumed(stack):
+    late = [*UNTIL_CANCEL, Sleep(2), Say("late"), Stop("cancelled")]
+    async with stack.session(ScriptedAgent(turns=[late, [Say("new")]])) as first:
+        stack.start(first.prompt, "one")
+        await settle()
+        await first.forget()
+        session = await stack.client.resume_session(first.id)
+        assert (await session.prompt("two")).text == "new"

@@ -13,6 +13,7 @@ from acp_client.testing import (
     Reply,
     Say,
     ScriptedAgent,
+    SendBytes,
     SendRequest,
     SendUpdate,
     Sleep,
@@ -198,3 +199,12 @@ async def test_what_the_agent_did_not_advertise_fails_here_by_name(stack):
         with pytest.raises(NotSupported, match=r"promptCapabilities\.image"):
             await session.prompt(content.image(b"\x89PNG\r\n\x1a\n", "image/png"))
     assert agent.methods == ["initialize", "session/new"]
+
+
+async def test_a_batch_is_refused_once_and_the_turn_goes_on(stack):
+    batch = SendBytes('[{"jsonrpc":"2.0","id":1,"method":"_a"},{"jsonrpc":"2.0","method":"_b"}]\n')
+    agent = ScriptedAgent([batch, Sleep(1), Say("done")])
+    async with stack.session(agent) as session:
+        assert (await session.prompt("go")).text == "done"
+    [refusal] = [entry.message for entry in agent.received if entry.method is None]
+    assert (refusal["id"], refusal["error"]["code"]) == (None, -32600)

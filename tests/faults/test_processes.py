@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from acp_client.testing import (
     ScriptedAgent,
     SendBytes,
     SendRequest,
+    Stall,
     Stop,
     StopReading,
     WaitFor,
@@ -186,3 +188,31 @@ async def test_an_endless_printer_is_capped_between_characters_and_ends_with_the
     output = agent.answers("terminal/output")[-1]["output"]
     assert set(output) == set("😀\n") and 990 < len(output.encode()) <= 1002
     assert not alive(pids_in("pid"))
+
+
+INTERRUPTED_HOST = """
+import signal, sys, trio, acp_client
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+
+async def main():
+    async with acp_client.open_client(sys.argv[1:]) as client:
+        async with (await client.new_session()).stream("go") as turn:
+            async for update in turn:
+                print(client.pid, flush=True)
+
+try:
+    trio.run(main)
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+def test_ctrl_c_leaves_as_itself_and_stops_the_agent():
+    agent = ScriptedAgent([Say("working"), Stall()])
+    command = [sys.executable, "-c", INTERRUPTED_HOST, *agent.argv()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as host:
+        pid = host.stdout.readline()
+        host.send_signal(signal.SIGINT)
+    assert host.returncode == 130 and not alive([pid])
+    assert agent.methods[-1] == "session/cancel"

@@ -407,3 +407,32 @@ async def test_a_bad_timeout_is_refused_before_anything_is_sent(stack):
                 with pytest.raises(error, match=message):
                     await session.prompt("go", **{name: value})
     assert agent.methods == ["initialize", "session/new"]
+
+
+@stacks(without=["http"])  # where a session has no stream until its id is known
+async def test_a_question_about_a_session_that_is_being_set_up_holds_its_setup(stack):
+    agent = ScriptedAgent(methods={"session/new": [AskPermission("Trust this folder?")]})
+    async with stack.open(agent, permissions=after(3 * T)) as client:
+        with takes(3 * T):
+            await client.new_session()
+
+
+@stacks(without=["sync", "aio"])
+async def test_a_policy_that_blocks_the_loop_costs_the_agent_no_time(stack):
+    def blocking_dialog(request):
+        stack.clock.jump(3 * T)
+        return True
+
+    agent = ScriptedAgent([AskPermission(), Sleep(T - 1), Say("done")])
+    async with stack.session(agent, permissions=blocking_dialog) as session:
+        assert (await session.prompt("go")).text == "done"
+
+
+async def test_the_variable_comes_before_a_config_file(stack, monkeypatch, tmp_path):
+    (tmp_path / "config.toml").write_text("timeout_ms = 20000\n")
+    for seconds, source in [(20, r"config\.toml"), (30, "ACP_CLIENT_TIMEOUT_MS")]:
+        options = {"timeout_ms": None, "config": "config.toml"}
+        async with stack.session(ScriptedAgent([Stall()]), **options) as session:
+            with fails(RequestTimeout, after=seconds, match=source):
+                await session.prompt("go")
+        monkeypatch.setenv("ACP_CLIENT_TIMEOUT_MS", "30000")

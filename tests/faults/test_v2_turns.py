@@ -9,6 +9,7 @@ from acp_client.testing import (
     Fail,
     NoReply,
     Once,
+    Repeat,
     Reply,
     Say,
     ScriptedAgent,
@@ -284,3 +285,34 @@ async def test_a_v1_agent_is_spoken_to_in_v1(stack, claims_v2):
     async with stack.session(agent) as session:
         assert stack.client.protocol_version == 1
         assert (await session.prompt("go")).text == "answer"
+
+
+async def test_work_that_began_as_the_prompt_was_sent_is_not_taken_for_its_answer(stack):
+    earlier = [RUNNING, Sleep(2), chunk("earlier work"), idle("max_tokens")]
+    own = [ECHO, RECEIPT, Sleep(0.1), RUNNING, Say("answer"), idle()]
+    async with stack.session(by_hand(*earlier, *own)) as session:
+        result = await session.prompt("go")
+    assert (result.text, result.stop_reason) == ("answer", "end_turn")
+
+
+async def test_an_agent_that_never_reports_running_may_send_its_receipt_last(stack):
+    async with stack.session(by_hand(ECHO, Say("answer"), idle(), RECEIPT)) as session:
+        with takes(SETTLE):
+            assert (await session.prompt("go")).text == "answer"
+
+
+async def test_an_idle_in_the_middle_of_an_answer_without_running_does_not_cut_it(stack):
+    words = Repeat([Say(".")], 5, every=SETTLE / 2)
+    async with stack.session(by_hand(RECEIPT, idle(), words, idle())) as session:
+        assert (await session.prompt("go")).text == "....."
+
+
+async def test_a_cancelled_turn_that_starts_late_stays_out_of_the_next(stack):
+    slow_start = [RECEIPT, WaitFor("session/cancel"), Sleep(2 * SETTLE)]
+    first = Once([*slow_start, RUNNING, chunk("late"), idle("cancelled"), Stall()])
+    agent = by_hand(first, Sleep(2 * SETTLE), ECHO, RECEIPT, RUNNING, Say("new"), idle())
+    async with stack.session(agent) as session:
+        with pytest.raises(RequestTimeout):
+            await session.prompt("one")
+        result = await session.prompt("two")
+    assert (result.text, result.stop_reason) == ("new", "end_turn")
