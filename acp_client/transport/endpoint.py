@@ -123,6 +123,7 @@ class Endpoint:
             request.headers["cookie"] = "; ".join(map("=".join, cookies.items()))
         response = await pool.handle_async_request(request)
         response.request = request
+        response.headers.encoding = "latin-1"  # so that a cookie goes back as it came
         if "set-cookie" in response.headers:
             self._jar.extract_cookies(response)
             self._list_secrets()

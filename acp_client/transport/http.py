@@ -323,7 +323,7 @@ class HttpTransport(NetworkTransport):
         """Let the sessions' streams finish, since an agent's last words may be on them."""
         while streams := [stream for stream in self._streams.values() if not stream.ended.is_set()]:
             progress = sum(stream.progress for stream in streams)
-            with trio.move_on_after(self._limits.drain_seconds):
+            with trio.move_on_after(self._limits.exit_status_seconds):
                 for stream in streams:
                     await stream.ended.wait()
             if progress == sum(stream.progress for stream in streams) and not self._inbox:

@@ -118,7 +118,7 @@ class Routes:
                 lane.is_in_turn = False
                 self.tidy(lane)
             elif update.get("sessionUpdate") == "state_update" and update.get("state") in _BUSY:
-                lane.is_in_turn = lane.is_open and lane.parent is None
+                lane.is_in_turn |= lane.is_open and lane.parent is None
         return [*before, line]
 
     def fail(self, post: Post, why: str) -> list[bytes]:
@@ -178,7 +178,7 @@ class Routes:
         self._pending.pop(_key(post.id), None)
         lane.pending.pop(_key(post.id), None)
         if _ends_turn(post, response):
-            lane.is_in_turn = False
+            lane.is_in_turn, lane.turn_fault = False, None
         if response.get("error") is None:
             if post.method in _CLOSERS and lane is not self.connection:
                 self._close(lane)

@@ -14,7 +14,15 @@ import attrs
 import pytest
 import trio
 
-from acp_client import ConnectionClosed, Limits, RequestTimeout, allow_all, deny_all, open_client
+from acp_client import (
+    ConnectionClosed,
+    Limits,
+    RequestTimeout,
+    allow_all,
+    deny_all,
+    open_client,
+    open_pool,
+)
 from fixtures import relay
 
 SERVERS = Path(relay.__file__).with_name("sdk_servers")
@@ -157,3 +165,27 @@ async def test_a_half_open_connection_times_out_and_closes(remote):
                     if update.session_update == "agent_message_chunk":
                         remote.network.freeze()
     assert caught.value.partial.text == "waiting"
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [("cut", ConnectionClosed), ("freeze", RequestTimeout)]
+)
+async def test_a_pool_reconnects_and_restores_the_session(remote, fault, error):
+    limits = attrs.evolve(QUICK_CLOSE, cancel_grace_seconds=0.5)
+    options = {"protocol_version": remote.version, "limits": limits, "timeout_ms": 30_000}
+    async with (
+        relay.relay_to(remote.port) as remote.network,
+        open_pool(remote.url, **options) as pool,
+    ):
+        session = await pool.new_session(cwd=".")
+        first_id, [client] = session.id, pool.clients
+        await session.prompt("hello")
+        with pytest.raises(error):
+            async with session.stream("stall", timeout_ms=1000) as turn:
+                async for update in turn:
+                    if update.session_update == "agent_message_chunk":
+                        getattr(remote.network, fault)()
+        await client.wait_closed()
+        remote.network.thaw()
+        assert (await session.prompt("next")).text == "next"
+        assert (session.id, pool.restarts) == (first_id, 1)
