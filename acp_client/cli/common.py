@@ -72,7 +72,7 @@ class Target:
 
 
 class Milliseconds(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    name = "MS|off"
+    name = "milliseconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
         try:
@@ -117,7 +117,10 @@ def _agent_flags() -> list[click.Option]:
             metavar="NAME|URL",
             help="The agent, unless its command follows --. `acp-client agents` lists the names.",
         ),
-        *(click.Option([_flag(k)], type=Milliseconds(), help=text) for k, text in _TIMERS.items()),
+        *(
+            click.Option([_flag(k)], type=Milliseconds(), metavar="MS|off", help=text)
+            for k, text in _TIMERS.items()
+        ),
         click.Option(
             ["--activity"],
             type=click.Choice(["connection", "session"]),
@@ -141,9 +144,8 @@ def _agent_flags() -> list[click.Option]:
         ),
         click.Option(
             ["--protocol-version"],
-            type=click.IntRange(1, 2),
-            metavar="1|2",
-            help="The version to ask for.",
+            type=click.Choice([1, 2]),
+            help="The version to ask for.  [default: 1]",
         ),
         click.Option(
             ["--record"],

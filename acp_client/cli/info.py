@@ -12,7 +12,7 @@ from ..protocol import models
 from ..protocol.features import PATHS
 from . import access
 from .common import DONE, AgentCommand, Target, run
-from .output import json_lines, write
+from .output import json_line, write
 from .table import print_table
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def command(target: Target, as_json: bool) -> None:
         async with access.signed_in(target, None) as client:
             facts = _facts(client)
         if as_json:
-            write(sys.stdout, json_lines(facts))
+            write(sys.stdout, json_line(facts))
         else:
             _show(facts)
         return DONE

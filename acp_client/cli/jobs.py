@@ -6,6 +6,7 @@ import difflib
 import hashlib
 import os
 import re
+import unicodedata
 from collections import Counter
 from typing import IO, Any
 
@@ -101,7 +102,9 @@ def _read_job(number: int, line: str, folder: str) -> Job:
     if type(job_id) not in (str, int):
         raise ValueError("id must be a string or a whole number.")
     timers: Any = {k: read_ms(k, fields[k]) for k in _TIMERS if fields.get(k) is not None}
-    digest = hashlib.sha256(orjson.dumps([prompt, cwd, model])).hexdigest()[:16]
+    # Saving the file again must not make a finished prompt look new.
+    asked = [unicodedata.normalize("NFC", prompt).strip(), cwd, model]
+    digest = hashlib.sha256(orjson.dumps(asked)).hexdigest()[:16]
     return Job(number, job_id, digest, prompt, cwd and _resolve(cwd, folder), model, timers, extra)
 
 

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 from ..result import TurnResult
 from .common import BadInput
 from .jobs import Job
-from .output import json_lines
+from .output import json_line
 from .records import result_record
 
 Key = tuple[str, str]
@@ -139,7 +139,7 @@ def _lock(file: BinaryIO) -> None:
 
 
 def _append(file: BinaryIO, record: Record) -> None:
-    file.write(json_lines(record).encode())
+    file.write(json_line(record).encode())
     file.flush()
     os.fsync(file.fileno())
 
@@ -171,7 +171,7 @@ def _read(file: BinaryIO) -> Iterator[Record]:
 
 def _parse(text: bytes) -> Any:
     try:
-        return json.loads(text)  # unlike orjson, it reads all that `json_lines` writes
+        return json.loads(text)  # unlike orjson, it reads all that `json_line` writes
     except (ValueError, RecursionError):
         return None
 

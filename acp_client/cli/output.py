@@ -59,11 +59,14 @@ def say(text: str) -> None:
 
 def json_lines(*values: object) -> str:
     """Return a line of JSON for each value, in ASCII, which no terminal acts on."""
+    return "".join(map(json_line, values))
+
+
+def json_line(value: object) -> str:
     try:
-        lines = [orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE) for value in values]
+        text = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode()
     except orjson.JSONEncodeError:  # half a character, or nesting that it reads but won't write
-        return "".join([json.dumps(value, separators=(",", ":")) + "\n" for value in values])
-    text = b"".join(lines).decode()
+        return json.dumps(value, separators=(",", ":")) + "\n"
     if text.isascii() and "\x7f" not in text:
         return text
     return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)

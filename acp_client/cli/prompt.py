@@ -12,7 +12,7 @@ from ..text import excerpt
 from . import access, attachments
 from .common import DONE, FAILED, AgentCommand, BadInput, Target, run
 from .keyboard import Keyboard
-from .output import json_lines
+from .output import json_line
 from .person import Person
 from .records import error_record
 from .screen import Screen
@@ -78,7 +78,7 @@ def command(
             async with access.signed_in(target, sign_in, options) as client:
                 session = await access.open_session(client, session_id, model, mode)
                 if as_json:
-                    screen.data(json_lines({"type": "session", "session_id": session.id}))
+                    screen.data(json_line({"type": "session", "session_id": session.id}))
                     await screen.flush()
                 blocks: list[Block] = [*texts, *(attachments.block_for(p, client) for p in paths)]
                 try:
@@ -91,7 +91,7 @@ def command(
                 await screen.flush()
         except AcpError as error:
             if as_json:
-                screen.data(json_lines({"type": "error", **error_record(error)}))
+                screen.data(json_line({"type": "error", **error_record(error)}))
             await screen.flush()
             raise
         finally:

@@ -18,7 +18,7 @@ from ..protocol import models
 from ..protocol.convert import encode
 from ..text import excerpt
 from .diffs import diff_lines
-from .output import json_lines
+from .output import json_line
 from .records import result_record
 from .screen import Screen
 
@@ -221,9 +221,10 @@ class JsonView(View):
         super().__init__(screen, progress=False)
 
     def _draw(self, batch: list[models.SessionUpdate]) -> None:
-        self.screen.data(json_lines(*[{"type": "update", "update": encode(u)} for u in batch]))
+        lines = [json_line({"type": "update", "update": encode(update)}) for update in batch]
+        self.screen.data("".join(lines))
 
     def _draw_end(self, result: TurnResult | None) -> None:
         super()._draw_end(result)
         if result is not None:
-            self.screen.data(json_lines({"type": "result", **result_record(result)}))
+            self.screen.data(json_line({"type": "result", **result_record(result)}))

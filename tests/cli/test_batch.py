@@ -63,6 +63,11 @@ def test_input_means_the_same_however_it_was_saved(saved):
     assert len({job.key for job in jobs}) == 3
 
 
+def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins():
+    [composed], [decomposed] = jobs_in('"\xe9"'), jobs_in('" e\u0301 "')
+    assert (decomposed.prompt, decomposed.key) == (" e\u0301 ", composed.key)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
