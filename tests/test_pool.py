@@ -438,3 +438,13 @@ async def test_a_thousand_prompts_while_agents_are_killed_and_frozen(tmp_path):
     assert all(o.result.text == str(o.index) and not o.error for o in outcomes if o.result)
     assert max(Counter(log.read_text().split()).values()) == 1
     assert pool.restarts >= 4 and len(failed) < 200
+
+
+async def test_a_runaway_under_a_plain_lease_is_replaced_too(autojump_clock):
+    async with open_pool(echo().transport) as pool:
+        async with pool.lease() as first:
+            await first.new_session()  # so that the client does not stop the agent by itself
+            with trio.move_on_after(1):
+                await (await first.new_session()).prompt("run away")
+        await first.wait_closed()
+        assert (await pool.prompt("next")).text == "next"

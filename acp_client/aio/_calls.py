@@ -120,7 +120,8 @@ class Reader(SourceView[T]):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await leave(self._bridge, self._entry, exc_info[1])
+        if not self._is_over:
+            await leave(self._bridge, self._entry, exc_info[1])
 
     def __aiter__(self) -> Self:
         return self
@@ -131,8 +132,11 @@ class Reader(SourceView[T]):
                 return self._core._taken.pop()
             except IndexError:
                 pass
-            if not await cross(self._bridge, self._fill):
+            if not await self._fetch():
                 raise StopAsyncIteration
+
+    async def _fetch(self) -> bool:
+        return not self._is_over and await cross(self._bridge, self._fill)
 
 
 class Closable(View[Any]):

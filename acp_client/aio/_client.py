@@ -8,7 +8,7 @@ from .. import client, session, turn
 from ..bridge.methods import viewed
 from ..bridge.views import ClientView, ConnectionView, SessionView, TurnView
 from ..rpc import connection
-from ._calls import Closable, Reader, awaiting, cross, iterating
+from ._calls import Closable, Reader, awaiting, iterating
 
 if TYPE_CHECKING:
     from ..protocol.models import SessionUpdate
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class _Feed(Reader["SessionUpdate"]):
     async def next_batch(self) -> list[SessionUpdate]:
         """Wait for updates, and return all that have come. An empty list means the end."""
-        while not (batch := self._drain()) and await cross(self._bridge, self._fill):
+        while not (batch := self._drain()) and await self._fetch():
             pass
         return batch
 

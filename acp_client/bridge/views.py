@@ -110,6 +110,8 @@ class SourceView(View[Source[Item]]):
     def __init__(self, core: Source[Item], bridge: Bridge) -> None:
         super().__init__(core, bridge)
         self._entry: Entry[object] = Entry(core)
+        self._is_over = False
+        """Nothing is left on the trio side, either to fetch or to end."""
 
     async def _fill(self) -> bool:
         """On trio: wait until the core has taken a batch, or return False at the end."""
@@ -134,6 +136,12 @@ class TurnView(SourceView["models.SessionUpdate"]):
     def result(self) -> TurnResult:
         """The turn's result once it has ended, and until then the turn so far."""
         return self._core._call.result or self._bridge.run_plain(lambda: self._core.result)
+
+    async def _fill(self) -> bool:
+        filled, turn = await super()._fill(), self._core
+        # Knowing this now saves a short turn two of its four crossings.
+        self._is_over = turn._ended and not turn._gathered and turn._error is None
+        return filled
 
 
 class SessionView(View[Session]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
@@ -13,9 +13,8 @@ from ..errors import ConnectionClosed, RequestTimeout
 
 if TYPE_CHECKING:
     from ..client import Client
+    from ..session import Session
     from .slot import Member, Terms
-
-T = TypeVar("T")
 
 Acquire: TypeAlias = "Callable[[], Awaitable[Member]]"
 
@@ -43,7 +42,7 @@ class Lease:
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         member, self._member = self._member, None
         assert member is not None
-        member.release(error)
+        member.release(error, member.client.sessions.values())
 
 
 def enclosing_member(terms: Terms) -> Member | None:
@@ -56,8 +55,8 @@ def enclosing_member(terms: Terms) -> Member | None:
 
 @asynccontextmanager
 async def prepared(
-    terms: Terms, acquire: Acquire, prepare: Callable[[Member], Awaitable[T]]
-) -> AsyncIterator[tuple[Member, T]]:
+    terms: Terms, acquire: Acquire, prepare: Callable[[Member], Awaitable[Session]]
+) -> AsyncIterator[tuple[Member, Session]]:
     """Hold a lease for the block, after `prepare`, which is repeated if its agent breaks.
 
     Only `prepare` is ever repeated, so it must send no prompt.
@@ -65,7 +64,7 @@ async def prepared(
     for attempts_left in reversed(range(terms.max_restarts + 1)):
         member = await acquire()
         try:
-            value = await prepare(member)
+            session = await prepare(member)
             if member.client.error is not None:
                 raise ConnectionClosed(f"The agent went before it was used: {member.client.error}")
         except BaseException as error:
@@ -77,8 +76,8 @@ async def prepared(
         else:
             break
     try:
-        yield member, value
+        yield member, session
     except BaseException as error:
-        member.release(error)
+        member.release(error, [session])
         raise
-    member.release(None)
+    member.release(None, [session])

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, cast
 
 from ..connect import open_client
 from ..errors import AcpError, AgentNotStarted
@@ -55,11 +55,12 @@ class Roster:
             from ..agents.config import load_config
 
             fallbacks = load_config(options.get("config")).entry(agent).fallbacks
-        self._agents = [(agent, options)]
+        self._agents: list[tuple[AgentSource, ClientOptions]] = [(agent, options)]
         for fallback in fallbacks or ():
             fallback = fallback if isinstance(fallback, Fallback) else Fallback(fallback)
             # Headers are credentials for one origin, so they are never handed down.
-            self._agents.append((fallback.agent, {**options, "headers": None, **fallback.options}))
+            merged = cast(ClientOptions, {**options, "headers": None, **fallback.options})
+            self._agents.append((fallback.agent, merged))
         for source, settings in self._agents:
             if isinstance(source, Transport):
                 raise TypeError(
@@ -85,7 +86,8 @@ class Roster:
             agent = source() if callable(source) else source
             if (record := options.get("record")) is not None:
                 path = Path(record)
-                options = {**options, "record": path.with_stem(f"{path.stem}-{next(self._starts)}")}
+                options = options.copy()
+                options["record"] = path.with_stem(f"{path.stem}-{next(self._starts)}")
             try:
                 return rank, await open_client(agent, **options).__aenter__()
             except AcpError as error:

@@ -7,6 +7,7 @@ that is in doubt gets none until it has shown itself healthy, which takes at mos
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -67,8 +68,8 @@ class Slot:
     def preference(self) -> tuple[int, ...]:
         """The lowest is the best place for new work. A running agent is used before a new one."""
         member = self.member
-        load = self._waiting + (member.leases + bool(member.doubts) if member else 0)
-        return self.is_down, load, self.sessions, member is None
+        leases, doubts = (member.leases, member.doubts) if member else (0, 0)
+        return self.is_down, self._waiting + leases, doubts, self.sessions, member is None
 
     async def start(self) -> None:
         rank, client = await self.terms.roster.start()
@@ -154,12 +155,12 @@ class Member:
             self._retire(AcpError("A turn ran on after its cancel."))
         return self.slot.member is self
 
-    def release(self, error: BaseException | None) -> None:
-        """End a lease, and look into any sign of trouble that it left."""
+    def release(self, error: BaseException | None, sessions: Iterable[Session] = ()) -> None:
+        """End a lease, and look into any sign of trouble in its `error` or its `sessions`."""
         self.leases -= 1
         if not self.is_sound():
             self._stop_if_unused()
-        elif cancelling := [s for s in self.client.sessions.values() if _cancelled_turn(s)]:
+        elif cancelling := [s for s in sessions if _cancelled_turn(s)]:
             for session in cancelling:
                 self._doubt(session)
         elif isinstance(error, RequestTimeout):

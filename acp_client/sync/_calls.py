@@ -100,7 +100,8 @@ class Reader(SourceView[T]):
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        leave(self._bridge, self._entry, exc_info[1])
+        if not self._is_over:
+            leave(self._bridge, self._entry, exc_info[1])
 
     def __iter__(self) -> Self:
         return self
@@ -111,8 +112,11 @@ class Reader(SourceView[T]):
                 return self._core._taken.pop()
             except IndexError:
                 pass
-            if not self._bridge.block(self._fill):
+            if not self._fetch():
                 raise StopIteration
+
+    def _fetch(self) -> bool:
+        return not self._is_over and self._bridge.block(self._fill)
 
 
 class Closable(View[Any]):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class _Feed(Reader["SessionUpdate"]):
     def next_batch(self) -> list[SessionUpdate]:
         """Wait for updates, and return all that have come. An empty list means the end."""
-        while not (batch := self._drain()) and self._bridge.block(self._fill):
+        while not (batch := self._drain()) and self._fetch():
             pass
         return batch
 
