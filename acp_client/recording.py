@@ -36,6 +36,7 @@ _HEADER = orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"
 _SPLICED = re.compile(rb'\{"t":(\d+\.\d+),"dir":"(in|out)","message":(\{.*\})\}', re.S)
 _PRIVATE_KEY = re.compile(rb'"(?:env|headers|accounts?)"')
 _PERSONAL = ("name", "email", "organization")
+_REMEMBERED_SECRETS = 256  # every line is searched for each, and the agent can name new ones
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -126,14 +127,15 @@ class _Masker:
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask_known = mask
-        self._found: set[str] = set()
+        self._found: dict[str, None] = {}
 
     def clean(self, direction: Direction, line: bytes) -> tuple[bytes, bool]:
         """Return the line to record, and whether it is a JSON object."""
         try:
             message = orjson.loads(line)
             # An escape can hide a secret from a search of the line.
-            if direction == "out" or b"\\" in line or _PRIVATE_KEY.search(line) or self._has(line):
+            text = "\0".join(_strings(message)) if b"\\" in line else line.decode()
+            if direction == "out" or _PRIVATE_KEY.search(line) or self._text(text) != text:
                 masked = self._masked(message, direction)
                 line = line if masked == message else orjson.dumps(masked)
         except (ValueError, TypeError, RecursionError):
@@ -150,15 +152,11 @@ class _Masker:
                 text = text[:start] + json.dumps(masked) + text[end:]
         return self._text(text).encode(errors="surrogateescape")
 
-    def _has(self, line: bytes) -> bool:
-        text = line.decode()
-        return self._text(text) != text
-
     def _text(self, text: str) -> str:
         return self._mask_known(mask_text(text, self._found) if self._found else text)
 
     def _masked(self, message: Any, direction: Direction) -> Any:
-        return _map_strings(self._by_position(message, direction == "out"), self._text)
+        return _map_strings(self._by_position(message, direction == "out"), self._text, self._text)
 
     def _by_position(self, value: Any, is_ours: bool) -> Any:
         """`is_ours` is set where any variable or header may be a credential, whatever its name."""
@@ -197,22 +195,38 @@ class _Masker:
         for account in accounts if isinstance(accounts, list) else [accounts]:
             for key in _PERSONAL if isinstance(account, dict) else ():
                 self._hide(account.get(key))
-        return _map_strings(accounts, lambda text: MASK)
+        return _map_strings(accounts, lambda text: MASK, str)
 
     def _hide(self, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         # An agent may echo the token of "Bearer TOKEN" by itself.
-        self._found.update((value, value.removeprefix("Bearer ").removeprefix("Basic ")))
+        for secret in (value, value.removeprefix("Bearer ").removeprefix("Basic ")):
+            self._found[secret] = None
+        while len(self._found) > _REMEMBERED_SECRETS:
+            del self._found[next(iter(self._found))]
         return MASK
 
 
-def _map_strings(value: Any, function: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, of_value: Callable[[str], str], of_key: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _map_strings(item, function) for key, item in value.items()}
+        return {of_key(key): _map_strings(item, of_value, of_key) for key, item in value.items()}
     if isinstance(value, list):
-        return [_map_strings(item, function) for item in value]
-    return function(value) if isinstance(value, str) else value
+        return [_map_strings(item, of_value, of_key) for item in value]
+    return of_value(value) if isinstance(value, str) else value
+
+
+def _strings(message: object) -> list[str]:
+    values, strings = [message], []
+    for value in values:
+        if type(value) is str:
+            strings.append(value)
+        elif type(value) is dict:
+            strings += value
+            values += value.values()
+        elif type(value) is list:
+            values += value
+    return strings
 
 
 def read_recording(path: str | os.PathLike[str]) -> Iterator[Record]:

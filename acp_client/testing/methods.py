@@ -161,6 +161,7 @@ async def _auth_status(job: Job) -> Raw:
 async def _new(job: Job) -> Raw:
     _check_setup(job)
     session = job.session or job.attach(job.peer.store.create(job.params["cwd"]))
+    job.peer.store.save(session)
     return {"sessionId": session.id, **_open(job, session)}
 
 

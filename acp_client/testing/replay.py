@@ -23,7 +23,7 @@ from ..rpc.call import CANCEL_REQUEST
 from ..text import excerpt
 from ..transport.base import Transport
 from .hosting import InMemoryAgent, run_on_stdio
-from .wire import Raw, Wire, dumps, loads
+from .wire import Raw, Wire, dumps, error_body, loads
 
 logger = logging.getLogger("acp_client")
 
@@ -82,6 +82,8 @@ class _Replay:
         """What the client has sent and the recording has not reached."""
         self._live_ids: dict[str, Any] = {}
         """The live id of each unanswered request, by the `repr` of its recorded id."""
+        self._working: set[str | None] = set()
+        """The sessions that have reported work, as v2 does, and no end of it."""
         self._arrived = trio.lowlevel.ParkingLot()
         self._playing = False
 
@@ -113,20 +115,32 @@ class _Replay:
                     expected.append(record.message)
                 then = record.t
             await self._expect(expected)
+        error = error_body(INTERNAL_ERROR, "The recording ends before this is answered")
         for live_id in self._live_ids.values():
-            self._wire.refuse(live_id, INTERNAL_ERROR, "The recording ends before this is answered")
+            self._wire.send(id=live_id, error=error)
+        for session_id in self._working:
+            idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "error"}
+            params = {"sessionId": session_id, "update": {**idle, "error": error}}
+            self._wire.send(method="session/update", params=params)
         while True:
             self._refuse_early("has ended")
             await self._arrived.park()
 
     def _send(self, record: Record) -> None:
-        message = record.message
-        if isinstance(message, dict) and "method" not in message:
-            recorded_id = message.get("id")
-            live_id = self._live_ids.pop(repr(recorded_id), recorded_id)
-            if live_id != recorded_id:
-                return self._wire.write(dumps({**message, "id": live_id}))
-        self._wire.write(record.raw + b"\n")
+        line = record.raw + b"\n"
+        match record.message:
+            case {
+                "params": {"update": {"sessionUpdate": "state_update", "state": state}} as params
+            }:
+                if state == "idle":
+                    self._working.discard(session_id_of(params))
+                else:
+                    self._working.add(session_id_of(params))
+            case {"id": recorded_id, **rest} if "method" not in rest:
+                live_id = self._live_ids.pop(repr(recorded_id), recorded_id)
+                if live_id != recorded_id:
+                    line = dumps({**rest, "id": live_id})
+        self._wire.write(line)
 
     async def _expect(self, expected: list[Raw]) -> None:
         """Wait for these messages, in any order."""

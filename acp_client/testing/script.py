@@ -48,6 +48,10 @@ class Script:
                 f"without={self.without!r} is not a list of features. "
                 f"Choose from: {', '.join(PATHS)}."
             )
+        for key, values in self.config.items():
+            if not isinstance(values, bool) and (isinstance(values, str) or not values):
+                raise ValueError(f"config[{key!r}] must be a list of choices, True or False.")
+        self._as_json()
 
     def turn(self, number: int, prompt: str) -> Steps:
         """Return the steps of a session's turn, counting from 0."""
@@ -57,9 +61,11 @@ class Script:
         return self.turns[min(number, len(self.turns) - 1)]
 
     def save(self, path: Path) -> None:
-        text = json.dumps(attrs.asdict(self, recurse=False), default=to_json, indent=1)
-        path.write_text(text + "\n", encoding="utf-8")
+        path.write_text(self._as_json(indent=1) + "\n", encoding="utf-8")
 
     @staticmethod
     def load(path: Path) -> Script:
         return Script(**json.loads(path.read_text(encoding="utf-8-sig")))
+
+    def _as_json(self, indent: int | None = None) -> str:
+        return json.dumps(attrs.asdict(self, recurse=False), default=to_json, indent=indent)

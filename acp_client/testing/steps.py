@@ -33,6 +33,8 @@ def as_steps(steps: Iterable[Step | Json]) -> tuple[Step, ...]:
 
 def to_json(step: Any) -> dict[str, object]:
     """Return a step's JSON form, one level deep."""
+    if Step not in type(step).__bases__:
+        raise TypeError(f"A script holds only steps and JSON values, not {step!r}.")
     return {"step": type(step).__name__, **attrs.asdict(step, recurse=False)}
 
 
@@ -84,6 +86,10 @@ class CallTool(Step):
     diff: tuple[str | None, str] | None = None
     ask: bool = False
     status: str | None = "completed"
+
+    def __attrs_post_init__(self) -> None:
+        if self.diff is not None and self.path is None:
+            raise ValueError("A tool call with a diff needs the path that it changes.")
 
 
 @attrs.frozen
@@ -172,7 +178,7 @@ class Repeat(Step):
 
     steps: tuple[Step, ...] = attrs.field(converter=as_steps)
     times: int | None = None
-    every: float = attrs.field(default=0, validator=_NOT_NEGATIVE)
+    every: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
 
 
 @attrs.frozen

@@ -41,11 +41,10 @@ class Store:
         self._numbers = itertools.count(1)
 
     def create(self, cwd: str) -> SavedSession:
+        """Return a session with an id of its own. It is not kept until it is saved."""
         while not self.claim(session_id := f"session-{next(self._numbers)}"):
             pass
-        session = SavedSession(session_id, cwd)
-        self.save(session)
-        return session
+        return SavedSession(session_id, cwd)
 
     def claim(self, key: str) -> bool:
         """Say whether this is the first claim of `key`, by any thread or process."""

@@ -32,6 +32,7 @@ def dumps(value: object) -> bytes:
 
 
 def loads(line: bytes) -> Any:
+    """Read a line of JSON, which may hold half a surrogate pair."""
     return json.loads(line)
 
 
@@ -108,6 +109,8 @@ class Wire:
             try:
                 data = self._transport.read_nowait()
             except ConnectionClosed:
+                if (last := lines.finish()).strip():
+                    await receive(last)
                 return
             for line in lines.feed(data):
                 if line.strip():
