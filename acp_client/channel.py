@@ -112,6 +112,8 @@ class Channel:
             self.turn = self._queue.popleft() if self._queue else None
             if self.turn is not None:
                 self.turn.wake()
+            elif self.closed is not None:
+                self.link.router.close(self, self.closed)
         elif turn in self._queue:
             self._queue.remove(turn)
 

@@ -99,7 +99,7 @@ class Client:
     def sessions(self) -> dict[str, Session]:
         """The sessions that are open on this client, by id."""
         channels = self._link.router.channels.copy().values()
-        return {c.id: c.session for c in channels if c.session and c.parent is None}
+        return {c.id: c.session for c in channels if c.session and not (c.parent or c.closed)}
 
     @property
     def unstable(self) -> Unstable:

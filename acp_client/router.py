@@ -80,7 +80,7 @@ class Router:
 
     def has_healthy_session(self, besides: Channel) -> bool:
         return bool(self._setups) or any(
-            channel is not besides and channel.parent is None and channel.stuck is None
+            channel is not besides and not (channel.parent or channel.stuck or channel.closed)
             for channel in self.channels.values()
         )
 

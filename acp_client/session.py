@@ -252,6 +252,8 @@ class Session:
                 raise
         finally:
             self._drop()
+        if channel.turn is not None:
+            channel.turn.ended(Ending("cancelled"))
 
     async def forget(self) -> None:
         """Cancel the session's work and free it on this side only. Every agent allows this."""
@@ -268,11 +270,12 @@ class Session:
             channel.turn.cancel()
 
     def _drop(self) -> None:
+        """A turn that is still with the agent keeps its grace, and drops the session as it ends."""
         channel = self._channel
         if channel.turn is not None:
-            channel.turn.ended(Ending("cancelled"))
-        assert channel.closed is not None
-        self._link.router.close(channel, channel.closed)
+            channel.turn.abandon()
+        elif channel.closed is not None:
+            self._link.router.close(channel, channel.closed)
 
     def _turn(self, prompt: Prompt, options: CallOptions) -> TurnCall:
         self._check_not_child()

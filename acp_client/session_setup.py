@@ -61,6 +61,8 @@ async def set_up(
         with link.router.expecting(workspace):
             session: Session = await link.call(method, params, timeouts, adopt, UNNAMED)
     else:
+        if (older := link.router.channels.get(workspace.session_id)) and older.turn:
+            await older.turn.wait_out_cancel()
         with link.router.restoring(workspace, timeouts) as channel:
 
             def restored(result: Any) -> Session:

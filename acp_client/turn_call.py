@@ -70,6 +70,11 @@ class TurnCall(Call):
         assert self.result is not None
         return self.result
 
+    async def wait_out_cancel(self) -> None:
+        """If the turn was cancelled, wait until it has ended or become a runaway."""
+        while self.cancelled and not self._retired and self.channel.stuck is None:
+            await self._wait_for_change()
+
     def wake(self) -> None:
         if self._changed is not None:
             self._changed.set()
@@ -187,6 +192,7 @@ class TurnCall(Call):
         self.connection.flow.satisfied(self)
         self.connection.flow.satisfied(self._grace)
         self.channel.ran_away()
+        self.wake()
 
     def _judge(self) -> None:
         timer, record = self.connection.timer, self._record
@@ -226,6 +232,7 @@ class TurnCall(Call):
                 connection.timer.stop(alarm)
                 connection.flow.satisfied(alarm)
         self.channel.retire(self)
+        self.wake()
         self.feed = None  # it refers to us, and a cycle would keep the turn's text until collected
 
     def _open_tool_calls(self) -> list[ToolCallState]:

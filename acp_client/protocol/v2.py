@@ -92,7 +92,7 @@ class _TurnEndV2(TurnEnd):
     def __init__(self, reported_state: str | None, reports_running: bool) -> None:
         self._behind_earlier_work = self._working = reported_state in _BUSY
         self._reports_running = reports_running
-        self._received = self._inserted = self._worked = False
+        self._received = self._inserted = self._worked = self._overtaken = False
         self._idle: IdleStateUpdate | None = None
 
     def answered(self, result: Any) -> None:
@@ -101,9 +101,13 @@ class _TurnEndV2(TurnEnd):
     def observed(self, update: SessionUpdate) -> bool:
         state = getattr(update, "state", None)
         if state is None:
-            self._inserted = True  # the echo of the prompt
+            # The prompt's echo. Work that ended before it was earlier work, if more follows.
+            self._overtaken |= not self._inserted and self._idle is not None
+            self._inserted = True
         elif state in _BUSY:
+            overtaken, self._overtaken = self._overtaken, False
             self._working, self._idle = True, None
+            return overtaken
         elif isinstance(update, models.IdleStateUpdate):
             worked, self._working = self._working, False
             if worked and self._behind_earlier_work and not self._inserted:
@@ -122,7 +126,9 @@ class _TurnEndV2(TurnEnd):
         if idle is None:
             # No idle is owed for a cancel that found nothing running.
             return Ending("cancelled", quiet_spells=1) if cancelled else None
-        if self._worked:
+        if self._overtaken:
+            spells = 1 if cancelled else _SPELLS_FOR_A_DOUBTFUL_IDLE
+        elif self._worked:
             spells = 0
         elif self._reports_running and not (produced or cancelled):
             spells = _SPELLS_FOR_A_DOUBTFUL_IDLE  # most likely the last turn's idle, repeated
