@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -419,7 +420,8 @@ async def test_a_thousand_prompts_while_agents_are_killed_and_frozen(tmp_path):
     def prompts():
         for number in range(1000):
             if number in faults and (clients := pool.clients):
-                os.kill(chance.choice(clients).pid, faults[number])
+                with suppress(ProcessLookupError):  # killed already, and not yet missed
+                    os.kill(chance.choice(clients).pid, faults[number])
             yield str(number)
 
     chance, log = random.Random(4), tmp_path / "received"

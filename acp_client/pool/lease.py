@@ -61,7 +61,8 @@ async def prepared(
 
     Only `prepare` is ever repeated, so it must send no prompt.
     """
-    for attempts_left in reversed(range(terms.max_restarts + 1)):
+    attempts_left = terms.max_restarts
+    while True:
         member = await acquire()
         try:
             session = await prepare(member)
@@ -73,6 +74,7 @@ async def prepared(
             may_help = was_silent or isinstance(error, ConnectionClosed)
             if not (attempts_left and may_help and await member.was_at_fault()):
                 raise
+            attempts_left -= 1
         else:
             break
     try:

@@ -19,6 +19,9 @@ def note(text):
             file.write(f"{text}\n")
 
 
+if "SIGN_IN" in os.environ:
+    sys.exit()
+SIGN_IN = {"type": "terminal", "id": "here", "name": "Here", "env": {"SIGN_IN": "1"}}
 stalled = {}
 for line in sys.stdin:
     message = json.loads(line)
@@ -26,7 +29,7 @@ for line in sys.stdin:
     if "MUTE" in os.environ:
         note(os.getpid())
     elif method == "initialize":
-        send(id=id, result={"protocolVersion": 1})
+        send(id=id, result={"protocolVersion": 1, "authMethods": [SIGN_IN]})
     elif method == "session/new":
         send(id=id, result={"sessionId": f"{os.getpid()}-{id}"})
     elif method == "session/prompt":

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from acp_client import AgentExited, ConnectionClosed, Rules, aio, allow_reads
+from acp_client import AgentExited, ConnectionClosed, Rules, aio, allow_reads, sign_in_here
 from acp_client.testing import (
     AskPermission,
     CallTool,
@@ -189,6 +189,17 @@ async def test_a_terminal_is_stopped_only_after_its_cancelled_start_has_ended():
     assert events == ["started", "stopped"]
 
 
+@on_asyncio
+async def test_a_sign_in_handler_may_await_ours(lean):
+    async def sign_in(command):
+        return await sign_in_here(command)
+
+    async with aio.open_client(lean, sign_in=sign_in) as client:
+        first = client.pid
+        await client.authenticate("here")
+        assert client.pid != first and not client.closed
+
+
 def test_a_client_may_be_used_from_one_loop_after_another(lean):
     client = asyncio.run(aio.connect(lean))
     session = asyncio.run(client.new_session())
@@ -201,7 +212,7 @@ async def test_a_connection_has_raw_calls_and_taps(lean):
     directions = []
     async with aio.open_connection(lean) as connection:
         connection.add_tap(lambda direction, line: directions.append(direction))
-        assert await connection.request("initialize") == {"protocolVersion": 1}
+        assert (await connection.request("session/new")).keys() == {"sessionId"}
     assert directions == ["out", "in"] and connection.error is not None
 
 

@@ -261,7 +261,7 @@ def test_added_handlers_keep_their_order_and_their_errors_are_answered():
 def test_a_call_from_a_tap_is_refused_instead_of_hanging(lean, caplog):
     with sync.open_connection(lean) as connection:
         connection.add_tap(lambda direction, line: connection.notify("_echo"))
-        assert connection.request("initialize") == {"protocolVersion": 1}
+        assert connection.request("session/new").keys() == {"sessionId"}
     assert "would wait for the thread that it is on" in caplog.text
 
 
