@@ -10,7 +10,7 @@ import re
 import socket
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from http.cookiejar import CookieJar
 from typing import Any, cast
 from urllib.parse import unquote, unquote_plus
@@ -141,7 +141,7 @@ class Endpoint:
                 "To trust a private authority, set SSL_CERT_FILE or pass ssl_context."
             )
         if isinstance(cause, ssl.SSLError):
-            said = f"TLS failed: {cause.reason or cause}"
+            said = f"TLS failed ({cause.reason or cause}). Check that the server uses TLS there"
         elif isinstance(cause, socket.gaierror):
             said = f"The DNS lookup failed: {cause.strerror}"
         elif isinstance(cause, ConnectionRefusedError):
@@ -183,16 +183,19 @@ class Endpoint:
 
 
 def chunks_of(response: httpx.Response) -> httpx.AsyncByteStream:
+    """Stop these by cancelling the wait for one: a `break` strands httpx's nested generators."""
     return cast(httpx.AsyncByteStream, response.stream)
 
 
 async def read_body(response: httpx.Response, max_bytes: int = _QUOTED_BYTES) -> bytes:
     """Read until the end or until past `max_bytes`, and close the response."""
     body = bytearray()
-    chunks: AsyncIterator[bytes] = aiter(chunks_of(response))
     try:
-        while len(body) <= max_bytes and (chunk := await anext(chunks, None)) is not None:
-            body += chunk
+        with trio.CancelScope() as reading:
+            async for chunk in chunks_of(response):
+                body += chunk
+                if len(body) > max_bytes:
+                    reading.cancel()
     finally:
         await response.aclose()
     return bytes(body)

@@ -290,7 +290,7 @@ class HttpTransport(NetworkTransport):
                     stream.progress += 1
                 if events.overflowed:
                     self._refuse_large_message()
-                    break
+                    stream.scope.cancel()
         except NETWORK_ERRORS as error:
             if stream.tried.is_set() and isinstance(error, httpx.RemoteProtocolError):
                 return "The stream was cut."
@@ -299,8 +299,9 @@ class HttpTransport(NetworkTransport):
 
     async def _receive(self, messages: list[bytes]) -> None:
         if self._inbox_bytes >= self._inbox_limit:
-            # First, since a message may close the stream that it came on, and so cancel this.
-            await self._deliver(b"")
+            # Room comes first, so that messages are delivered in the order they are routed in.
+            with trio.CancelScope(shield=True):
+                await self._deliver(b"")
         lines = b"\n".join(messages)
         if not may_matter(lines):
             return await self._deliver(lines + b"\n")

@@ -211,6 +211,14 @@ async def test_a_refusal_names_the_status(scheme, status, said):
         assert said in await failure_to_connect(server.url)
 
 
+async def test_a_huge_refusal_is_cut_short(scheme):
+    async with remote_server(ScriptedAgent().serve, scheme) as server:
+        server.intercept = replying(500, [], b"<p>" * 1_000_000)
+        said = await failure_to_connect(server.url)
+    assert "HTTP 500" in said
+    assert len(said) < 500
+
+
 async def test_tls_is_verified(scheme, monkeypatch, tmp_path):
     async with remote_server(ScriptedAgent().serve, SECURE[scheme]) as server:
         assert "certificate was refused" in await failure_to_connect(server.url)
