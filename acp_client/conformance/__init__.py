@@ -1,0 +1,65 @@
+"""Tests an agent against the protocol.
+
+Probes drive the agent and rules read the traffic, so every rule sees all of it, and a recording
+can be judged like a live run. A rule that saw nothing is not exercised, and never a pass.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Unpack
+
+import attrs
+import trio
+
+from ..options import StrPath
+from ..recording import read_recording
+from .baseline import read_baseline, write_baseline
+from .judge import judge, transcripts_of
+from .pytest_rules import rule_tests
+from .report import Evidence, Line, Measures, ProbeResult, Report, RuleResult, Verdict
+from .rules import RULES, Level, Rule
+from .runner import Run
+from .schemas import require_jsonschema
+from .settings import CheckOptions, Prompts, Target
+
+__all__ = [
+    "RULES",
+    "CheckOptions",
+    "Evidence",
+    "Level",
+    "Line",
+    "Measures",
+    "ProbeResult",
+    "Prompts",
+    "Report",
+    "Rule",
+    "RuleResult",
+    "Verdict",
+    "check",
+    "check_async",
+    "check_transcript",
+    "read_baseline",
+    "rule_tests",
+    "write_baseline",
+]
+
+
+def check(agent: Target, **options: Unpack[CheckOptions]) -> Report:
+    """Run every probe against an agent, and judge the traffic. From asyncio, use a thread."""
+    return trio.run(Run(agent, options).run)
+
+
+async def check_async(agent: Target, **options: Unpack[CheckOptions]) -> Report:
+    """`check`, for trio."""
+    return await Run(agent, options).run()
+
+
+def check_transcript(path: StrPath) -> Report:
+    """Judge a recording. Rules that need a probe are not exercised."""
+    require_jsonschema()
+    started = time.monotonic()
+    transcripts = transcripts_of(read_recording(path))
+    version = next((t.version for t in transcripts if t.handshake), 1)
+    report = judge(transcripts, version, "recording")
+    return attrs.evolve(report, seconds=time.monotonic() - started, partial=True)

@@ -1,0 +1,194 @@
+"""The parts of a transcript: lines, requests with their responses, turns and replays."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Literal
+
+import attrs
+import orjson
+
+from .raw import Json, dig, obj, objects, show, string
+
+Form = Literal["request", "notification", "response", "junk"]
+
+USER_KINDS = ("user_message_chunk", "user_message")
+AGENT_KINDS = ("agent_message_chunk", "agent_message")
+THOUGHT_KINDS = ("agent_thought_chunk", "agent_thought")
+TOOL_KINDS = ("tool_call", "tool_call_update")
+OUTPUT_KINDS = frozenset((*AGENT_KINDS, *THOUGHT_KINDS, *TOOL_KINDS))
+"""Updates that belong to a turn. The others describe the session, and may come at any time."""
+HISTORY_KINDS = OUTPUT_KINDS.union(USER_KINDS)
+
+NOT_JSON = object()
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def parse(line: bytes) -> tuple[Any, bool]:
+    """Return a line's value or `NOT_JSON`, and whether a strict parser takes the line.
+
+    A message with a flaw in its encoding is still read, so that one fault fails one rule.
+    """
+    try:
+        return orjson.loads(line), True
+    except orjson.JSONDecodeError:
+        try:
+            text = line.decode("utf-8-sig", "replace")
+            return json.loads(text, parse_constant=_refuse_constant), False
+        except (ValueError, RecursionError):
+            return NOT_JSON, False
+
+
+@attrs.define(eq=False)
+class Event:
+    """One line on the wire, `t` seconds into its connection."""
+
+    index: int
+    t: float
+    inbound: bool
+    line: bytes
+    form: Form = "junk"
+    method: str = ""
+    """For a response, that of its request."""
+    session: str = ""
+    kind: str = ""
+    """The `sessionUpdate` tag."""
+    replayed: bool = False
+    kept: Json | None = None
+    """The parsed message. Chunks, which come by the million, are parsed again when needed."""
+
+    @property
+    def message(self) -> Json:
+        return obj(parse(self.line)[0]) if self.kept is None else self.kept
+
+    @property
+    def params(self) -> Json:
+        return obj(self.message.get("params"))
+
+    @property
+    def update(self) -> Json:
+        return obj(self.params.get("update"))
+
+    @property
+    def blocks(self) -> list[Json]:
+        """The content blocks of a chunk or a whole message."""
+        content = self.update.get("content")
+        return [content] if type(content) is dict else objects(content)
+
+    @property
+    def text(self) -> str:
+        return "".join(string(block.get("text")) for block in self.blocks)
+
+
+@attrs.define(eq=False)
+class Exchange:
+    """A request, from either side, and its first response."""
+
+    request: Event
+    response: Event | None = None
+    purpose: str = ""
+    """What a probe meant to find out. Requests in a recording have none."""
+    owed: bool = True
+    """False if it is, or follows, input that the protocol does not oblige an agent to survive."""
+    given_up: str = ""
+    """Why a probe stopped waiting. It is empty if the request was merely open at the end."""
+
+    @property
+    def method(self) -> str:
+        return self.request.method
+
+    @property
+    def params(self) -> Json:
+        return self.request.params
+
+    @property
+    def answer(self) -> Json:
+        return self.response.message if self.response else {}
+
+    @property
+    def ok(self) -> bool:
+        return "result" in self.answer and self.answer.get("error") is None
+
+    @property
+    def result(self) -> Json:
+        return obj(self.answer.get("result"))
+
+    @property
+    def code(self) -> Any:
+        return dig(self.answer, "error.code")
+
+    @property
+    def last(self) -> Event:
+        return self.response or self.request
+
+    @property
+    def is_settled(self) -> bool:
+        return self.response is not None or bool(self.given_up)
+
+    @property
+    def outcome(self) -> str:
+        """A sentence on how it ended."""
+        if self.response is None:
+            return f"{self.method} got no response: {self.given_up or 'the transcript ends first'}."
+        if self.ok:
+            return f"{self.method} succeeded."
+        said = show(dig(self.answer, "error.message"))
+        return f"{self.method} got error {show(self.code)}, {said}."
+
+
+@attrs.define(eq=False)
+class Span:
+    """A request that makes a session send updates, up to `end`. What follows that is `late`."""
+
+    call: Exchange
+    updates: list[Event] = attrs.Factory(list)
+    late: list[Event] = attrs.Factory(list)
+    end: Event | None = None
+
+    @property
+    def session(self) -> str:
+        return self.call.request.session
+
+
+@attrs.define(eq=False)
+class Turn(Span):
+    """A prompt, up to its response (v1) or the `idle` that ends its work (v2)."""
+
+    requests: list[Exchange] = attrs.Factory(list)
+    cancel: Event | None = None
+    """The first thing that the client sent to stop it."""
+    stop_reason: str = ""
+    active: bool = False
+    queued: bool = False
+    """Whether it was sent during another turn."""
+    interrupted: bool = False
+    """Whether another was sent during it."""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.end is not None or bool(self.call.given_up)
+
+    @property
+    def overlaps(self) -> bool:
+        return self.queued or self.interrupted
+
+    @property
+    def completed(self) -> bool:
+        return self.end is not None and self.call.ok and self.stop_reason != "error"
+
+    @property
+    def last(self) -> Event:
+        return self.end or self.cancel or self.call.request
+
+
+@attrs.define(eq=False)
+class Replay(Span):
+    """A load or a resume, up to its response."""
+
+    asked: bool = False
+    """Whether it asks for history."""
+    earlier: int = 0
+    """How many turns its session had had."""

@@ -1,0 +1,61 @@
+"""Turns a finding into what a report may show: a few lines, cut short and without secrets."""
+
+from __future__ import annotations
+
+from ..recording import _Masker as Masker
+from ..text import mask, printable
+from .events import Event
+from .report import Evidence, Line
+from .transcript import Transcript
+
+_BEFORE, _AFTER = 6, 2
+_LINE_CHARACTERS = 1200
+_NEARBY_LINE_CHARACTERS = 300
+_SETUP = ("initialize", "session/new", "session/load", "session/resume", "auth/status")
+
+
+class Excerpter:
+    def __init__(self, transcript: Transcript) -> None:
+        self._t = transcript
+        self._masker = Masker(lambda text: mask(text, transcript.secrets))
+        self._cleaned: dict[Event, str] = {}
+        self._requests = {
+            call.response: call.request for call in transcript.sent + transcript.asked
+        }
+        for call in transcript.calls(*_SETUP):  # the masker learns from these what to look for
+            self._text(call.request)
+            self._text(call.last)
+
+    def clean(self, text: str) -> str:
+        return printable(self._masker.clean("in", printable(text).encode())[0].decode())
+
+    def evidence(self, event: Event, fault: str) -> Evidence:
+        """A pass, which has no fault, shows only its own line."""
+        shown = [event]
+        if fault:
+            shown = self._t.events[max(0, event.index - _BEFORE) : event.index + _AFTER + 1]
+            request = self._requests.get(event)
+            if request and request not in shown:
+                shown.insert(0, request)
+        lines = tuple(self._line(each, each is event, bool(fault)) for each in shown)
+        return Evidence(self._t.name, event.index + 1, self.clean(fault), lines)
+
+    def _text(self, event: Event) -> str:
+        if event not in self._cleaned:
+            line, _ = self._masker.clean("in" if event.inbound else "out", event.line)
+            self._cleaned[event] = line[: _LINE_CHARACTERS * 4].decode(errors="backslashreplace")
+        return self._cleaned[event]
+
+    def _line(self, event: Event, is_subject: bool, is_failure: bool) -> Line:
+        limit = _LINE_CHARACTERS if is_subject and is_failure else _NEARBY_LINE_CHARACTERS
+        whole = self._text(event)
+        # What a terminal would act on may be the very fault, so it is spelled out, not dropped.
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:limit])
+        if len(whole) > limit:
+            text += f"... ({len(event.line):,} bytes)"
+        label = event.kind or event.method or event.form
+        if event.form == "response" and event.method:
+            label += " error" if event.message.get("error") is not None else " result"
+        sender = "agent" if event.inbound else "client"
+        label = self.clean(label)[:60]
+        return Line(event.index + 1, round(event.t, 4), sender, label, text, is_subject)

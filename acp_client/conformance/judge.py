@@ -1,0 +1,155 @@
+"""Applies every rule to every transcript. No I/O, and time linear in the traffic."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+from ..errors import AUTH_REQUIRED
+from ..recording import Record
+from .evidence import Excerpter
+from .raw import obj, show, string, strings
+from .report import Evidence, Measures, ProbeResult, Report, RuleResult, Verdict
+from .rules import RULES, Rule
+from .rules.turns import longest_gap
+from .transcript import Medium, Transcript
+
+_SHOWN_FAILURES = 3
+
+
+def transcripts_of(records: Iterable[Record]) -> list[Transcript]:
+    """Split a recording where its client started the agent again."""
+    found = [Transcript("recording", "recording")]
+    for record in records:
+        sent = obj(record.message) if record.direction == "out" else {}
+        if sent.get("method") == "initialize" and (first := found[-1].sent[:1]):
+            # Asking again on the same connection takes a new id.
+            is_new = sent.get("id") == first[0].request.message["id"]
+            found += [Transcript(f"connection {len(found) + 1}", "recording")] * is_new
+        found[-1].add(record.t, record.direction == "in", record.raw)
+    return found
+
+
+def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
+    """Say what kept the agent from being judged. With any of this, it is not conformant."""
+    greeted = [t for t in transcripts if t.handshake]
+    calls = [call for t in transcripts for call in t.calls("initialize")]
+    if not greeted:
+        return [f"The agent was never initialized. {calls[0].outcome if calls else ''}".strip()]
+    # One probe asks for a version that does not exist, and may be given any.
+    usual = [t for t in greeted if t.name != "versions"]
+    if usual and all(t.version != version for t in usual):
+        said = show(usual[0].greeting.get("protocolVersion"))
+        return [
+            f"Version mismatch: asked for v{version}, the agent gave version {said} in a"
+            f" v{usual[0].version} result. Check it as v{usual[0].version}."
+        ]
+    setups = [c for t in usual for c in t.calls("session/new") if c.purpose in ("", "session.new")]
+    if setups and not any(string(call.result.get("sessionId")) for call in setups):
+        if setups[0].code != AUTH_REQUIRED:
+            return [f"No session could be made. {setups[0].outcome}"]
+        methods = usual[0].sign_in_methods()
+        names = ", ".join(map(show, strings(methods, "id") + strings(methods, "methodId")))
+        other = f", or pass --sign-in with one of {names}" if names else ""
+        return [f"The agent wants a sign-in. Sign in with its own command{other}."]
+    return []
+
+
+def _unfinished(transcripts: Sequence[Transcript], probes: Sequence[ProbeResult]) -> list[str]:
+    found = [
+        f"The {p.name} probe was stopped. {p.detail}" for p in probes if p.outcome == "overran"
+    ]
+    turns = [turn for t in transcripts for turn in t.turns]
+    turns = [turn for turn in turns if turn.call.purpose in ("", "step", "prompt.text")]
+    settled = [turn for turn in turns if turn.is_settled]
+    if settled and not any(turn.completed for turn in turns):
+        call = settled[0].call
+        found.append(f"No turn was completed. {'' if call.ok else call.outcome}".strip())
+    return found
+
+
+def judge(
+    transcripts: Sequence[Transcript],
+    version: int,
+    medium: Medium,
+    probes: Sequence[ProbeResult] = (),
+) -> Report:
+    excerpter = functools.cache(Excerpter)
+    greeted = next((t for t in transcripts if t.handshake and t.version == version), None)
+    results = tuple(
+        _apply(rule, transcripts, version, _exemption(rule, greeted, medium), excerpter)
+        for rule in RULES
+        if version in rule.levels
+    )
+    blockers = obstacles(transcripts, version) or _unfinished(transcripts, probes)
+    if not blockers and probes and all(p.outcome != "finished" for p in probes):
+        blockers = ["No probe got to its end."]
+    known = greeted or next((t for t in transcripts if t.handshake), transcripts[0])
+    info = obj(known.greeting.get("info") or known.greeting.get("agentInfo"))
+    name = f"{string(info.get('name'))[:100]} {string(info.get('version'))[:40]}"
+    clean = excerpter(known).clean
+    return Report(
+        agent=" ".join(clean(name).split()) or "an unnamed agent",
+        protocol_version=version,
+        transport=medium,
+        rules=results,
+        blockers=tuple(map(clean, blockers)),
+        probes=tuple(probes),
+        measures=_measures(transcripts),
+    )
+
+
+def _exemption(rule: Rule, greeted: Transcript | None, medium: Medium) -> str:
+    if rule.media is not None and medium not in rule.media:
+        return f"It has no meaning over this transport ({medium})."
+    if rule.needs is not None and greeted and not greeted.offers(rule.needs):
+        return f"The agent does not advertise {rule.needs}."
+    return ""
+
+
+def _apply(
+    rule: Rule,
+    transcripts: Sequence[Transcript],
+    version: int,
+    exemption: str,
+    excerpter: Callable[[Transcript], Excerpter],
+) -> RuleResult:
+    seen = failures = 0
+    passed: list[Evidence] = []
+    failed: dict[str, Evidence] = {}
+    for t in transcripts if not exemption else ():
+        if t.version != version and not rule.id.startswith("initialize."):
+            continue
+        for event, fault in rule.check(t):
+            seen += 1
+            if fault:
+                failures += 1
+                if len(failed) < _SHOWN_FAILURES and fault not in failed:
+                    failed[fault] = excerpter(t).evidence(event, fault)
+            elif not passed:
+                passed.append(excerpter(t).evidence(event, ""))
+    verdict: Verdict = "fail" if failures else "pass" if seen else "not_exercised"
+    return RuleResult(
+        id=rule.id,
+        level=rule.levels[version],
+        verdict="not_applicable" if exemption else verdict,
+        summary=rule.summary,
+        advice=rule.advice,
+        page=rule.page,
+        reason=exemption or ("" if seen else "Nothing in the traffic put it to the test."),
+        observations=seen,
+        failures=failures,
+        evidence=tuple(failed.values() or passed),
+    )
+
+
+def _measures(transcripts: Sequence[Transcript]) -> Measures:
+    turns = [turn for t in transcripts for turn in t.turns if turn.end and not turn.queued]
+    hellos = [t.handshake for t in transcripts if t.handshake]
+    cancels = [x.last.t - x.cancel.t for x in turns if x.cancel and x.stop_reason == "cancelled"]
+    return Measures(
+        messages=sum(len(t.events) for t in transcripts),
+        startup_seconds=hellos[0].last.t - hellos[0].request.t if hellos else None,
+        cancel_seconds=max(cancels, default=None),
+        silence_seconds=max((longest_gap(turn)[0] for turn in turns), default=None),
+    )

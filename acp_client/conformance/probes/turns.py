@@ -1,0 +1,141 @@
+"""Probes of prompts, and of stopping them."""
+
+import base64
+import io
+import wave
+
+from ..driver import INPUT_FILE, Driver
+from ..events import OUTPUT_KINDS, Turn
+from ..raw import Json
+
+_RED_SQUARE = (
+    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP7/tF7hIASy"
+    "p6lTCQQCgUAgEAgEgi/BAjLD/C5w/SM9AAAAAElFTkSuQmCC"
+)
+_TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+_FIRST_OUTPUT_SECONDS = 5
+_SECOND_TRY_SECONDS = 1
+_CANCEL_SECONDS = 60
+
+
+def _silence() -> str:
+    data = io.BytesIO()
+    with wave.open(data, "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(4000))
+    return base64.b64encode(data.getvalue()).decode()
+
+
+async def prompts(d: Driver) -> None:
+    first, text = await d.start(), d.prompts.text
+    await d.turn(first, text, "prompt.text")
+    await d.settle()
+    await d.turn(first, text, "prompt.second-turn")
+    d.notify("session/cancel", {"sessionId": first})
+    await d.settle()
+    await d.turn(first, text, "cancel.idle-is-harmless")
+    meta = {"traceparent": _TRACEPARENT, "example.com/note": {"list": [1, None]}}
+    if second := await d.try_session("extension.meta-accepted", _meta=meta):
+        for turn in [d.begin(each, text, "session.concurrent-turns") for each in (first, second)]:
+            await d.finish(turn)
+    await d.settle()
+
+
+async def content(d: Driver) -> None:
+    session, text = await d.start(), d.prompts.text
+    uri = (d.workspace() / INPUT_FILE).as_uri()
+    blocks: dict[str, Json] = {
+        "embedded context": {"type": "resource", "resource": {"uri": uri, "text": "Hello."}},
+        "image": {"type": "image", "mimeType": "image/png", "data": _RED_SQUARE},
+        "audio": {"type": "audio", "mimeType": "audio/wav", "data": _silence()},
+    }
+    await d.turn(session, text, "prompt.text")
+    link = {"type": "resource_link", "name": INPUT_FILE, "uri": uri}
+    await d.turn(session, text, "prompt.resource-link", link)
+    for feature, block in blocks.items():
+        if d.t.offers(feature):
+            await d.turn(session, text, f"prompt.{feature.replace(' ', '-')}", block)
+    await d.turn(session, text, "prompt.unknown-block", {"type": "_hologram"})
+
+
+async def busy(d: Driver, session: str, purpose: str = "step") -> Turn:
+    """Begin a long turn, and return once it is under way or over."""
+    turn = d.begin(session, d.prompts.busy, purpose)
+    await d.during(
+        turn, lambda: any(e.kind in OUTPUT_KINDS for e in turn.updates), _FIRST_OUTPUT_SECONDS
+    )
+    return turn
+
+
+async def stop(d: Driver, turn: Turn) -> None:
+    """Cancel a turn, and wait for a time that its chatter does not extend."""
+    if turn.end is None:
+        d.notify("session/cancel", {"sessionId": turn.session})
+        if d.version == 1:
+            d.stage.release()
+        await ended(d, turn)
+    await d.finish(turn)
+    d.stage.release()
+
+
+async def ended(d: Driver, turn: Turn) -> None:
+    seconds = min(_CANCEL_SECONDS, d.setup.timeouts.silence.seconds)
+    if not await d.until(lambda: turn.end, seconds):
+        d.give_up(turn.call, f"it was still running after {seconds:g} s")
+
+
+async def cancel(d: Driver) -> None:
+    session = await d.start()
+    turn = await busy(d, session)
+    await stop(d, turn)
+    await d.settle()
+    if turn.cancel and turn.stop_reason != "cancelled":
+        turn = await busy(d, session, "cancel.again")
+        await d.during(turn, lambda: False, _SECOND_TRY_SECONDS)
+        await stop(d, turn)
+        await d.settle()
+    if turn.cancel:
+        await d.turn(session, d.prompts.text, "cancel.session-usable")
+
+
+async def interrupt(d: Driver) -> None:
+    first, second = await d.start(), await d.new_session()
+    turn = await busy(d, first)
+    other = d.begin(second, d.prompts.text, "cancel.own-session-only")
+    if turn.end:
+        other.call.purpose = "step"
+    await stop(d, turn)
+    await d.finish(other)
+    turn = await busy(d, first)
+    if not turn.call.response:
+        d.notify("$/cancel_request", {"requestId": turn.call.request.message["id"]})
+        await d.during(turn, lambda: False, d.connection.limits.replay_settle_seconds)
+    await stop(d, turn)
+    if d.t.offers("close"):
+        turn = await busy(d, second)
+        closing = d.send("session/close", {"sessionId": second}, "close.succeeds")
+        await ended(d, turn)
+        await d.finish(turn)
+        await d.wait(closing)
+        await d.settle()
+
+
+async def hang_up(d: Driver) -> None:
+    """Leave a turn running, for the shutdown that follows every probe."""
+    if d.process:
+        await busy(d, await d.start())
+
+
+async def queue(d: Driver) -> None:
+    session, text = await d.start(), d.prompts.text
+    await d.turn(session, text, idempotencyKey="first")
+    await d.call("session/prompt", d.prompt_params(session, text, idempotencyKey="first"))
+    other = await d.new_session()
+    await d.turn(other, text, "receipt.bad-key", idempotencyKey="")
+    await d.call("session/prompt", {"sessionId": other, "prompt": []}, "receipt.empty-prompt")
+    session = await d.new_session()
+    turn = await busy(d, session)
+    held = d.begin(session, text)
+    await d.until(lambda: held.call.response, d.connection.limits.replay_settle_seconds)
+    await stop(d, turn)
+    await d.wait(held.call)

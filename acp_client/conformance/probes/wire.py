@@ -1,0 +1,128 @@
+"""Probes of initialization, JSON-RPC and framing. They make no model call."""
+
+from ...limits import KIB, MIB
+from ...timeouts import Timeouts
+from ..driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
+from ..raw import Json
+
+_UNADVERTISED = {
+    "load": "session/load",
+    "resume": "session/resume",
+    "close": "session/close",
+    "delete": "session/delete",
+    "title": "session/set_title",
+}
+
+
+async def handshake(d: Driver) -> None:
+    await d.initialize()
+    for _ in range(2 * d.t.offers("auth status")):
+        await d.call("auth/status", {})
+    if d.t.offers("sessions"):
+        await d.new_session()
+
+
+async def versions(d: Driver) -> None:
+    both = {"info": INFO, "clientInfo": INFO}
+    call = await d.hello({"protocolVersion": 65535, **both}, "initialize.future-version")
+    if d.version == 2 and call.ok:
+        await d.hello({"protocolVersion": "2", **both}, "initialize.malformed-version")
+        await d.hello({"protocolVersion": 0, **both}, "initialize.unsupported-version")
+        await d.hello(d.greeting(), "initialize.repeatable")
+
+
+async def early(d: Driver) -> None:
+    d.owed = False
+    startup = Timeouts(d.setup.timeouts.startup)
+    await d.wait(d.send("session/new", d.setup_params(), "error.before-initialize", startup))
+    await d.initialize()
+
+
+async def errors(d: Driver) -> None:
+    session = await d.start()
+    ghost = {"sessionId": NO_SUCH}
+    calls = [
+        d.send("session/no_such_method", {}, "error.unknown-method"),
+        d.send("session/new", {}, "error.missing-param"),
+        d.send("session/prompt", {"sessionId": session, "prompt": 7}, "error.mistyped-param"),
+        d.send("session/prompt", d.prompt_params(NO_SUCH, d.prompts.text), "error.unknown-session"),
+    ]
+    for feature, method in _UNADVERTISED.items():
+        if not d.t.offers(feature):
+            params = ghost | (d.setup_params() if feature in ("load", "resume") else {})
+            params |= {"title": "A title"} if feature == "title" else {}
+            calls.append(d.send(method, params, "error.unadvertised-method"))
+    if d.version == 2:
+        here = {"sessionId": session}
+        calls += [
+            d.send("tool_call/cancel", here | {"toolCallId": NO_SUCH}, "stop.tool-unknown"),
+            d.send("terminal/cancel", here | {"terminalId": NO_SUCH}, "stop.terminal-unknown"),
+            d.send("session/load", ghost | d.setup_params(), "error.unadvertised-method"),
+        ]
+    for call in calls:
+        await d.wait(call)
+    await d.try_session("error.relative-cwd", cwd=NO_SUCH)
+
+
+async def rpc(d: Driver) -> None:
+    later: Json = EVERYTHING[d.version] | {"notInventedYet": {}}
+    await d.initialize(d.greeting(later), "initialize.unknown-capabilities")
+    # Everything below relies on this, and so is not tried if it fails.
+    await d.ping("extension.request-answered")
+    for request_id, purpose in (("first", "string-id"), (0, "zero-id"), (2**40, "large-id")):
+        await d.wait(await d.send_as(request_id, f"rpc.{purpose}"))
+    await d.ping("transport.unicode-input", text="a\u2028b\u2029c\x85d \U0001f600")
+    d.notify("session/cancel", {"sessionId": NO_SUCH})
+    await d.ping("cancel.unknown-session")
+    d.owed = False
+    d.notify("_acp_client/note", {})
+    d.notify("session/no_such_notification", {})
+    await d.ping("extension.notification-ignored")
+    for request_id in (1, NO_SUCH):
+        d.notify("$/cancel_request", {"requestId": request_id})
+    await d.ping("rpc.stale-cancel-ignored")
+    await d.ping("transport.large-input", text="x" * 2 * MIB)
+
+
+async def framing(d: Driver) -> None:
+    await d.initialize()
+    await d.ping()
+    d.wire.gather()
+    call = d.send(PING, {"text": "\u20ac"}, "transport.split-input", d.setup.quick)
+    await d.wire.release(cut_after=b"\xe2")
+    await d.wait(call)
+    d.wire.gather()
+    calls = [d.send(PING, {}, "transport.joined-input", d.setup.quick) for _ in range(3)]
+    await d.wire.release()
+    for call in calls:
+        await d.wait(call)
+    d.owed = False
+    # An id has to come back, so long ones make any agent fill its pipe.
+    d.wire.stop_reading(d.connection.limits.replay_settle_seconds)
+    calls = [await d.send_as(f"{n}{'x' * 16 * KIB}", "transport.slow-reader") for n in range(24)]
+    for call in calls:
+        await d.wait(call)
+    await d.wait(await d.send_as("crlf", "transport.crlf-input", end=b"\r\n"))
+    batch = b'[{"jsonrpc":"2.0","method":"_acp_client/note"}]\n'
+    for lines, purpose in (
+        ([b"\n"], "blank-input"),
+        ([b"this is not JSON\n"], "survives-bad-json"),
+        ([b"42\n", b"null\n", batch], "survives-non-message"),
+    ):
+        for line in lines:
+            await d.connection.send_raw(line)
+        await d.ping(f"transport.{purpose}")
+
+
+async def logout(d: Driver) -> None:
+    await d.initialize()
+    if d.t.offers("sign-in"):
+        await d.sign_in(NO_SUCH, "auth.unknown-method")
+    if d.t.offers("logout"):
+        await d.call("logout" if d.version == 1 else "auth/logout", {}, "auth.logout")
+        if d.t.offers("auth status"):
+            await d.call("auth/status", {})
+        await d.try_session("step")
+        if method := d.setup.options.get("sign_in"):
+            await d.sign_in(method, "auth.sign-in")
+            await d.try_session("step")

@@ -1,0 +1,55 @@
+"""Runs the rules as pytest tests, one for each, from a single check of the agent."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Unpack
+
+from ..options import StrPath
+from .baseline import read_baseline
+from .report import Report
+from .rules import RULES, Level
+from .settings import CheckOptions, Target
+
+_LEVELS: tuple[Level, ...] = ("must", "should", "note")
+_CAN_BE_JUDGED = "agent-can-be-judged"
+
+
+def rule_tests(
+    agent: Target,
+    *,
+    level: Level = "must",
+    baseline: StrPath | None = None,
+    **options: Unpack[CheckOptions],
+) -> Callable[[str], None]:
+    """Return a test to keep under a `test_` name. Rules below `level` fail as `xfail`."""
+    import pytest
+
+    from . import check
+
+    if level not in _LEVELS:
+        raise ValueError(f"level must be one of {', '.join(_LEVELS)}, not {level!r}.")
+    known = read_baseline(baseline) if baseline is not None else frozenset()
+    ids = [rule.id for rule in RULES if options.get("protocol_version", 1) in rule.levels]
+
+    @functools.cache
+    def run() -> Report:
+        return check(agent, **options)
+
+    def test(rule: str) -> None:
+        report = run()
+        if rule == _CAN_BE_JUDGED:
+            if report.blockers:
+                details = [probe.detail for probe in report.probes if probe.detail]
+                pytest.fail("\n".join([*report.blockers, *details[:1]]), pytrace=False)
+            return
+        result = report[rule]
+        if result.verdict == "fail":
+            if rule in known or _LEVELS.index(result.level) > _LEVELS.index(level):
+                pytest.xfail(f"{result.summary} {result.evidence[0].message}")
+            pytest.fail(result.explain(), pytrace=False)
+        if result.verdict != "pass":
+            pytest.skip(result.reason)
+
+    return pytest.mark.parametrize("rule", [_CAN_BE_JUDGED, *ids])(test)

@@ -1,0 +1,171 @@
+"""The outcome of a check, as plain data. All of its text is masked, and safe to print."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from typing import Literal
+
+import attrs
+
+from ..version import __version__
+from .rules import Level
+
+FORMAT = "acp-client-conformance"
+VERSION = 1
+
+Verdict = Literal["pass", "fail", "not_applicable", "not_exercised"]
+VERDICTS: tuple[Verdict, ...] = ("pass", "fail", "not_applicable", "not_exercised")
+
+
+@attrs.frozen
+class Line:
+    """A line of traffic, `t` seconds into its connection."""
+
+    number: int
+    t: float
+    sender: str
+    label: str
+    text: str
+    subject: bool
+    """Whether the finding is about this line."""
+
+
+@attrs.frozen
+class Evidence:
+    probe: str
+    line: int
+    message: str
+    """What is wrong. It is empty for a pass."""
+    excerpt: tuple[Line, ...]
+
+
+@attrs.frozen(kw_only=True)
+class RuleResult:
+    id: str
+    level: Level
+    verdict: Verdict
+    summary: str
+    advice: str
+    page: str
+    reason: str
+    """Why it is not applicable or was not exercised."""
+    observations: int
+    failures: int
+    evidence: tuple[Evidence, ...] = attrs.field(repr=False)
+    """Up to three distinct failures, or one example of a pass."""
+    known: bool = False
+    """Whether the baseline lists it."""
+
+    @property
+    def fatal(self) -> bool:
+        """Whether it makes the agent non-conformant."""
+        return self.verdict == "fail" and self.level == "must" and not self.known
+
+    def explain(self) -> str:
+        """Describe the result in full, with the traffic around its first failure."""
+        lines = [f"{self.id} ({self.level}, see {self.page}): {self.summary}"]
+        if self.verdict != "fail":
+            return " ".join([*lines, self.reason or "It passed."])
+        lines += [f"{e.probe}, line {e.line}: {e.message}" for e in self.evidence]
+        for line in self.evidence[0].excerpt:
+            lines.append(
+                f"{'>' if line.subject else ' '} {line.t:8.3f} {line.sender:6} {line.text}"
+            )
+        return "\n".join([*lines, f"Fix: {self.advice}"])
+
+
+@attrs.frozen
+class ProbeResult:
+    name: str
+    outcome: Literal["finished", "abandoned", "overran", "skipped"]
+    detail: str = ""
+    seconds: float = 0
+
+
+@attrs.frozen(kw_only=True)
+class Measures:
+    messages: int
+    startup_seconds: float | None
+    cancel_seconds: float | None
+    """The slowest cancel."""
+    silence_seconds: float | None
+    """The longest silence in a turn."""
+
+    def __str__(self) -> str:
+        times = {
+            "start-up": self.startup_seconds,
+            "slowest cancel": self.cancel_seconds,
+            "longest silence": self.silence_seconds,
+        }
+        known = [f"{name} {value:.2f} s" for name, value in times.items() if value is not None]
+        return ", ".join([f"{self.messages:,} messages", *known])
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    agent: str
+    """The name and version that the agent gave."""
+    protocol_version: int
+    transport: str
+    rules: tuple[RuleResult, ...] = attrs.field(repr=False)
+    blockers: tuple[str, ...]
+    """What kept the agent from being judged: it is dead, wants a sign-in, and so on."""
+    probes: tuple[ProbeResult, ...] = attrs.field(repr=False)
+    measures: Measures
+    seconds: float = 0
+    partial: bool = False
+    """Whether it rests on a recording or on chosen probes, and not on a whole run."""
+
+    def __getitem__(self, rule_id: str) -> RuleResult:
+        for result in self.rules:
+            if result.id == rule_id:
+                return result
+        raise KeyError(f"v{self.protocol_version} has no rule {rule_id!r}.")
+
+    @property
+    def failures(self) -> list[RuleResult]:
+        """Of every level, the gravest first."""
+        failed = (result for result in self.rules if result.verdict == "fail")
+        return sorted(failed, key=lambda r: (r.known, ("must", "should", "note").index(r.level)))
+
+    @property
+    def conformant(self) -> bool:
+        """Whether the agent could be judged, and failed no must-rule outside the baseline."""
+        return not self.blockers and not any(result.fatal for result in self.rules)
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        counted = Counter(result.verdict for result in self.rules)
+        return {verdict: counted[verdict] for verdict in VERDICTS}
+
+    @property
+    def headline(self) -> str:
+        if self.blockers:
+            return "Not conformant: the agent could not be judged."
+        if fatal := sum(result.fatal for result in self.rules):
+            return f"Not conformant: {fatal} must-rule{'s' * (fatal > 1)} failed."
+        excused = any(result.known and result.level == "must" for result in self.failures)
+        scope = " as far as this traffic goes" * self.partial
+        return f"Conformant{scope}{', but for the failures in the baseline' * excused}."
+
+    def with_baseline(self, known: Collection[str]) -> Report:
+        """Mark the rules whose failures are known. A baseline never excuses a blocker."""
+        marked = tuple(attrs.evolve(result, known=result.id in known) for result in self.rules)
+        return attrs.evolve(self, rules=marked)
+
+    def to_json(self) -> str:
+        head = {"format": FORMAT, "version": VERSION, "harness": __version__}
+        verdict = {"conformant": self.conformant, "counts": self.counts}
+        return json.dumps(head | verdict | attrs.asdict(self), indent=1) + "\n"
+
+    def to_junit(self) -> str:
+        from .junit import render
+
+        return render(self)
+
+    def to_html(self) -> str:
+        from .page import render
+
+        return render(self)

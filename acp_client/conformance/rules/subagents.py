@@ -1,0 +1,150 @@
+"""Child sessions: how they are announced, related and stopped."""
+
+from ...errors import INVALID_PARAMS
+from ..events import Event
+from ..raw import dig, items, show, string
+from ..transcript import Transcript
+from .base import ORDERED, Area, Fault, Findings, relative
+from .sessions import listed
+from .tools import contents
+
+subagent = Area("subagent", page="subagents")
+
+_UPDATE = "subagent_update"
+_MESSAGES = ("session_message", "session_message_chunk")
+
+
+def _child(event: Event) -> str:
+    return string(event.update.get("sessionId"))
+
+
+def child_states(t: Transcript, child: str) -> list[tuple[Event, object]]:
+    """The live states of a child, as its parent mirrors them or as it reports them itself."""
+    return [
+        (event, event.update.get("state") if event.kind == _UPDATE else event.update)
+        for event in t.live(_UPDATE, "state_update")
+        if (_child(event) if event.kind == _UPDATE else event.session) == child
+        and event.update.get("state")
+    ]
+
+
+def _unknown_at(t: Transcript, event: Event, session: str) -> Fault:
+    announced = t.children.get(session)
+    known = session in t.sessions or (announced and announced.index < event.index)
+    return not known and f"{show(session)} has not been announced."
+
+
+subagent.shape("update-shape", "`subagent_update` matches", _UPDATE)
+subagent.shape("message-shape", "Messages between sessions match", *_MESSAGES)
+subagent.gate(
+    "gate", "Subagents are reported", "subagents", lambda t: t.updates(_UPDATE, *_MESSAGES), only=1
+)
+subagent.gate(
+    "content-gate",
+    "A tool call refers to a session",
+    "subagents",
+    lambda t: [event for event, _ in contents(t, "session")],
+    only=1,
+)
+
+
+@subagent.rule("must", page="schema", on=ORDERED)
+def announced_first(t: Transcript) -> Findings:
+    """A child is announced before its own traffic. Send `subagent_update` on its parent first."""
+    for event in t.received if t.children else ():
+        if event.session in t.children and event.form != "response" and not event.replayed:
+            yield event, _unknown_at(t, event, event.session)
+
+
+@subagent.rule("must", page="schema", on=ORDERED)
+def messages_name_known_sessions(t: Transcript) -> Findings:
+    """A message names a child only after its announcement. Send `subagent_update` first."""
+    for event in t.live("session_message"):
+        for key in ("senderSessionId", "recipientSessionId"):
+            if (named := string(event.update.get(key))) in t.children:
+                yield event, _unknown_at(t, event, named)
+
+
+@subagent.rule("should", v2="must", page="schema")
+def content_names_known_session(t: Transcript) -> Findings:
+    """A tool call refers only to a known session. Announce the child first."""
+    for event, item in contents(t, "session"):
+        if not event.replayed:
+            yield event, _unknown_at(t, event, string(item.get("sessionId")))
+
+
+@subagent.rule("should")
+def id_is_fresh(t: Transcript) -> Findings:
+    """A child's id is not that of an ordinary session, or its parent's. Generate a new one."""
+    for event in t.updates(_UPDATE):
+        setup = t.sessions.get(_child(event))
+        taken = _child(event) == event.session or (setup and setup.method == "session/new")
+        yield event, bool(taken) and f"{show(_child(event))} is taken."
+
+
+@subagent.rule("should")
+def one_parent(t: Transcript) -> Findings:
+    """A child has one parent. Send all its `subagent_update`s on that session."""
+    for event in t.updates(_UPDATE):
+        if first := t.children.get(_child(event)):
+            moved = first.session != event.session
+            yield event, moved and f"Its parent was {show(first.session)}."
+
+
+@subagent.rule("must", page="overview")
+def absolute_paths(t: Transcript) -> Findings:
+    """A child's folders are absolute. Resolve them against the parent's `cwd`."""
+    for event in t.updates(_UPDATE):
+        paths = [event.update.get("cwd"), *items(event.update.get("additionalDirectories"))]
+        if any(paths):
+            yield event, relative(*paths)
+
+
+@subagent.rule("should", needs="list")
+def unlisted(t: Transcript) -> Findings:
+    """Children are not in `session/list`. They are reached through their parent."""
+    for event, entry in listed(t) if t.children else ():
+        name = string(entry.get("sessionId"))
+        yield event, name in t.children and f"{show(name)} is listed."
+
+
+@subagent.rule("note")
+def stop_reported(t: Transcript) -> Findings:
+    """A child that has stopped is reported as stopped. Send `idle`, or `unknown` if you lose it."""
+    if all(turn.end for turn in t.turns):
+        for child in list(t.children)[:100]:
+            for event, state in child_states(t, child)[-1:]:
+                yield event, dig(state, "state") == "running" and "It is still shown as running."
+
+
+subagent.refuses(
+    "should",
+    "takes-no-prompt",
+    INVALID_PARAMS,
+    "A prompt sent to a child gets -32602. Only its parent directs it.",
+)
+subagent.observes(
+    "should",
+    "cancel-stops-child",
+    "Cancelling a child that allows it makes the child idle. Stop it, and report `cancelled`.",
+)
+
+
+@subagent.rule("should")
+def cancel_spares_parent(t: Transcript) -> Findings:
+    """Cancelling a child leaves its parent running. Give the child its own abort handle."""
+    if any(event.session in t.children for event in t.named("session/cancel", inbound=False)):
+        for turn in t.turns:
+            if turn.call.purpose == "subagent.cancel" and turn.completed and not turn.cancel:
+                yield turn.last, turn.stop_reason == "cancelled" and "The parent was cancelled."
+
+
+@subagent.rule("should", needs="load")
+def announced_again_on_load(t: Transcript) -> Findings:
+    """A load announces the session's children again. The client forgets them when it loads."""
+    for replay in t.replays[:100]:
+        if replay.asked and replay.call.ok:
+            again = {_child(e) for e in (*replay.updates, *replay.late) if e.kind == _UPDATE}
+            for child, first in t.children.items():
+                if first.session == replay.session and first.index < replay.call.request.index:
+                    yield replay.call.last, child not in again and f"{show(child)} is missing."

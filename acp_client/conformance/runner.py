@@ -1,0 +1,184 @@
+"""Runs probes side by side, each with its own agent, scratch folder and deadline.
+
+Nothing outlives a probe, however it ends.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import attrs
+import trio
+
+from ..connect import open_connection
+from ..errors import ConfigError, ConnectionClosed
+from ..launch import resolve
+from ..options import Agent, ClientOptions
+from ..text import mask, printable
+from ..timeouts import Setting, Timeouts, check_names
+from ..transport.agent_process import AgentProcess
+from ..transport.base import Transport
+from .driver import Abandoned, Driver, Setup
+from .judge import judge, obstacles
+from .probes import LOGOUT, PROBES, Probe
+from .probes.base import Step
+from .report import ProbeResult, Report
+from .schemas import require_jsonschema
+from .settings import CheckOptions, Prompts, Target
+from .shutdown import shut_down, tidy
+from .tamper import Tampered
+from .transcript import Medium, Transcript
+
+SILENCE_MS = 120_000
+QUICK_MS = 30_000
+DEADLINE_MS = 600_000
+
+_DEFAULT = "the default"
+_MEDIA: dict[str, Medium] = {"WebSocketTransport": "websocket", "HttpTransport": "http"}
+
+
+class Run:
+    """Everything that can be wrong with the arguments is found here, before anything starts."""
+
+    def __init__(self, agent: Target, options: CheckOptions) -> None:
+        check_names("check", options, CheckOptions)
+        require_jsonschema()
+        if isinstance(agent, Transport):
+            raise TypeError(
+                "Each probe needs a transport of its own. Pass a function that makes one."
+            )
+        if not isinstance(prompts := options.get("prompts") or Prompts(), Prompts):
+            raise TypeError(f"prompts must be a Prompts, not {prompts!r}.")
+        version: int = options.get("protocol_version", 1)
+        if type(version) is not int or version not in (1, 2):
+            raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+        self._jobs = options.get("jobs", min((os.cpu_count() or 1) + 2, 8))
+        if type(self._jobs) is not int or self._jobs < 1:
+            raise ValueError(f"jobs must be a whole number above zero, not {self._jobs!r}.")
+        named: Agent = () if callable(agent) else agent
+        launch = resolve(named, cast(ClientOptions, options), "set on check")
+        self._make_transport: Callable[[], Transport] = (
+            agent if callable(agent) else launch.make_transport
+        )
+        self._spare: Transport | None = self._make_transport()
+        self._medium = _medium(self._spare)
+        self._limits = launch.limits
+        self._setup = Setup(options, version, *_timeouts(launch.timeouts))
+        self._probes = _chosen(options, version, self._medium in _MEDIA.values())
+        self._results: dict[Probe, ProbeResult] = {}
+        self._transcripts: dict[Probe, list[Transcript]] = {probe: [] for probe in self._probes}
+
+    async def run(self) -> Report:
+        started = trio.current_time()
+        first, *rest = self._probes
+        # Alone, it warms the agent's caches, and spares a dead agent a timeout for each probe.
+        await self._probe(first)
+        if not obstacles(self._transcripts[first], self._setup.version):
+            places = trio.Semaphore(self._jobs)
+
+            async def in_turn(probe: Probe) -> None:
+                try:
+                    await self._probe(probe)
+                finally:
+                    places.release()
+
+            async with trio.open_nursery() as nursery:
+                for probe in rest:
+                    if probe is not LOGOUT:
+                        await places.acquire()
+                        nursery.start_soon(in_turn, probe)
+            if LOGOUT in rest:
+                await self._probe(LOGOUT)
+        results = [self._results.get(p) or ProbeResult(p.name, "skipped") for p in self._probes]
+        transcripts = [each for probe in self._probes for each in self._transcripts[probe]]
+        report = judge(transcripts, self._setup.version, self._medium, results)
+        partial = bool(self._setup.options.get("probes"))
+        return attrs.evolve(report, seconds=trio.current_time() - started, partial=partial)
+
+    async def _probe(self, probe: Probe) -> None:
+        started, deadline = trio.current_time(), self._setup.timeouts.deadline
+        result = ProbeResult(probe.name, "finished")
+        with (
+            tempfile.TemporaryDirectory(prefix="acp-check-", ignore_cleanup_errors=True) as folder,
+            trio.move_on_after(deadline.seconds) as scope,
+        ):
+            for step in probe.steps:
+                if why := await self._step(probe, step, Path(folder).resolve()):
+                    result = ProbeResult(probe.name, "abandoned", why)
+                    break
+        if scope.cancelled_caught:
+            why = f"It did not end within {deadline.seconds:g} s ({deadline})."
+            result = ProbeResult(probe.name, "overran", why)
+        result = self._results[probe] = attrs.evolve(result, seconds=trio.current_time() - started)
+        if progress := self._setup.options.get("progress"):
+            progress(result, len(self._results), len(self._probes))
+
+    async def _step(self, probe: Probe, step: Step, folder: Path) -> str:
+        """Return why the step could not go on, if it could not."""
+        if step is not probe.steps[0] and not any(folder.iterdir()):
+            return ""  # the step before left nothing to pick up
+        transcript = Transcript(probe.name, self._medium, self._setup.version)
+        self._transcripts[probe].append(transcript)
+        transport, self._spare = self._spare or self._make_transport(), None
+        timeouts = self._setup.timeouts
+        longest = max(timeouts.silence.ms, timeouts.startup.ms)
+        why = ""
+        try:
+            async with open_connection(
+                Tampered(transport), limits=self._limits, timeout_ms=longest
+            ) as connection:
+                driver = Driver(self._setup, connection, transcript, folder)
+                try:
+                    await step(driver)
+                    await tidy(driver)
+                except (Abandoned, ConnectionClosed) as error:
+                    why = str(error)
+                await shut_down(driver, abandoned=bool(why))
+        except ConnectionClosed as error:
+            why = str(error)
+        return mask(printable(why), transcript.secrets)
+
+
+def _medium(transport: Transport) -> Medium:
+    if not isinstance(transport, Transport):
+        raise TypeError(f"The function must return a Transport, not {type(transport).__name__}.")
+    # By name, since importing the classes needs the `remote` extra.
+    fallback: Medium = "stdio" if isinstance(transport, AgentProcess) else "memory"
+    return _MEDIA.get(type(transport).__name__, fallback)
+
+
+def _timeouts(given: Timeouts) -> tuple[Timeouts, Timeouts]:
+    """Our prompts are small, so the defaults can be shorter than a client's."""
+    timeouts = given.override(
+        _DEFAULT,
+        timeout_ms=SILENCE_MS if given.silence.source == _DEFAULT else None,
+        deadline_ms=DEADLINE_MS if given.deadline.source == _DEFAULT else None,
+    )
+    quick = Setting("timeout_ms", QUICK_MS, "the default for a request that needs no work")
+    return timeouts, Timeouts(quick if given.silence.source == _DEFAULT else given.silence)
+
+
+def _chosen(options: CheckOptions, version: int, is_remote: bool) -> list[Probe]:
+    names = [probe.name for probe in PROBES]
+    wanted = options.get("probes") or names
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if isinstance(wanted, str) or name not in names:
+            raise ConfigError(f"probes must be a list of these: {', '.join(names)}. Got {name!r}.")
+    chosen = [
+        probe
+        for probe in PROBES
+        if probe.name in wanted
+        and probe.only in (None, version)
+        and not (probe.local and is_remote)
+        and (probe is not LOGOUT or options.get("allow_logout"))
+    ]
+    if not chosen:
+        raise ConfigError(
+            f"None of {', '.join(wanted)} can run here: a probe may need v2, a local agent, or"
+            " leave to log out."
+        )
+    return chosen
