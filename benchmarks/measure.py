@@ -50,7 +50,7 @@ class Result:
 
     @property
     def title(self) -> str:
-        return self.row.title.format(f"{self.size:,}")
+        return self.row.title.format(f"{self.size:,}") + " (one run)" * self.row.once
 
 
 def precompile() -> None:
@@ -78,8 +78,9 @@ def measure(
     samples: dict[str, list[Sample]] = {client: [] for client in programs if client in clients}
     size = _scaled(row, scale)
     clock: Clock = "launch" if row.from_launch else "cpu" if cpu else "wall"
+    runs = 1 if row.once else runs * _MORE_RUNS_FOR_A_LAUNCH if row.from_launch else runs
     with _built(row, size) as work:
-        for _ in range(runs * _MORE_RUNS_FOR_A_LAUNCH if row.from_launch else runs):
+        for _ in range(runs):
             for client, taken in samples.items():
                 taken.append(run_once(command(programs[client]), work, clock))
     return Result(row, size, {client: _median(taken) for client, taken in samples.items()})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from . import tools
 from . import workloads as w
 from .script import Work
 
@@ -30,6 +31,8 @@ class Row:
     max_megabytes: float | None = attrs.field(default=None, kw_only=True)
     from_launch: bool = attrs.field(default=False, kw_only=True)
     """Whether the clock starts with the process, and not with the first prompt."""
+    once: bool = attrs.field(default=False, kw_only=True)
+    """Whether it is too long to repeat."""
 
 
 def _beside(
@@ -76,7 +79,7 @@ ROWS = [
         peers=_beside(4, 1),
         from_launch=True,
     ),
-    Row("v2", "{} chunks in protocol v2", w.v2_chunks, 10_000, peers=_beside(10)),
+    Row("v2", "{} chunks in protocol v2", w.v2_chunks, 15_000, peers=_beside(10), once=True),
     Row(
         "websocket",
         "{} chunks over a WebSocket",
@@ -104,6 +107,34 @@ ROWS = [
     _through(_CHUNKS, "aio", at_most=2),
     _through(_TURNS, "sync"),
     _through(_TURNS, "aio"),
+    Row(
+        "chunks-command",
+        "{} chunks, by acp-client prompt",
+        tools.prompt,
+        _CHUNKS.size,
+        program="command",
+        baseline=_CHUNKS,
+    ),
+    Row(
+        "turns-command",
+        "{} short turns, by acp-client chat",
+        tools.chat,
+        _TURNS.size,
+        program="command",
+        baseline=_TURNS,
+    ),
+    Row("help", "acp-client --help", tools.usage, 1, program="command", max_seconds=0.15),
+    Row(
+        "check",
+        "acp-client check, on the reference agent",
+        tools.check,
+        1,
+        program="command",
+        max_seconds=5,
+    ),
+    *_linear(
+        Row("judge", "judging {} messages", tools.transcript, 1_000_000, program="judge", once=True)
+    ),
     Row("recording", "{} chunks, recorded", w.recorded_chunks, 100_000, baseline=_CHUNKS),
     _ONE_PENDING,
     _pending(100, _ONE_PENDING),

@@ -38,6 +38,10 @@ class Work:
     server: Callable[[], AbstractContextManager[str]] | None = None
     """Runs a remote agent, whose URL takes the place of the job's `agent`."""
 
+    @classmethod
+    def finding(cls, job: Raw, texts: list[str]) -> "Work":
+        return cls(job, len(texts), zlib.crc32("".join(texts).encode()))
+
 
 def telling_text(update: Raw) -> str:
     """Return from the wire form what `Tally.see` takes from the typed one."""

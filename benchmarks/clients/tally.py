@@ -6,7 +6,7 @@ It imports nothing that a client would not load anyway, since start-up is timed.
 import sys
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _CHUNKS = frozenset(("agent_message_chunk", "agent_thought_chunk", "user_message_chunk"))
@@ -45,15 +45,16 @@ class Tally:
 
 
 class Stopwatch:
-    def __init__(self) -> None:
+    def __init__(self, cpu_clock: Callable[[], float] = time.process_time) -> None:
+        self._cpu_clock = cpu_clock
         self.start()
 
     def start(self) -> None:
-        self._began, self._began_cpu = time.perf_counter(), time.process_time()
+        self._began, self._began_cpu = time.perf_counter(), self._cpu_clock()
 
     def stop(self) -> None:
         self._seconds = time.perf_counter() - self._began
-        self._cpu_seconds = time.process_time() - self._began_cpu
+        self._cpu_seconds = self._cpu_clock() - self._began_cpu
 
     def report(self, tallies: Iterable[Tally]) -> None:
         """Print the result, and stay alive until the harness has read our peak memory."""

@@ -53,7 +53,9 @@ def main(name: str, folder: Path, flags: list[str]) -> None:
         chance = random.Random(seed)
         if chance.random() > _SHARE_OF_BYTE_CHANGES:
             with contextlib.suppress(ValueError, TypeError, RecursionError):
-                return mutator.mutate(data, chance)[:max_size]
+                for _ in range(chance.choice((1, 1, 2, 4))):
+                    data = mutator.mutate(data, chance)
+                return data[:max_size]
         return bytes(atheris.Mutate(data, max_size))
 
     argv = [sys.argv[0], str(corpus), f"-artifact_prefix={findings}/", *flags]
