@@ -1,7 +1,7 @@
 """The two models that no schema defines: a value that was not sent, and one that is not known."""
 
 import enum
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 import attrs
 
@@ -25,4 +25,4 @@ UNSET: Final = Unset.UNSET
 class Unknown:
     """A value of a kind that this release does not know, or an update that is malformed."""
 
-    raw: Any
+    raw: object

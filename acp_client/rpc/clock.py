@@ -105,7 +105,8 @@ class Clock:
     def remove(self, wait: Wait) -> None:
         """Forget `wait`, if the clock has it."""
         if wait._entry is not None:
-            wait._entry[2] = wait._entry = None
+            wait._entry[2] = None
+            wait._entry = None
             self._live -= 1
             self.selective -= wait.own_traffic
             self._leave(wait.key)

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -18,14 +18,14 @@ class AuthAccount:
     name: str | None = None
     email: str | None = None
     organization: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class AuthStatusRequest:
     """The params of `auth/status`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -34,7 +34,7 @@ class AuthStatusResponse:
 
     state: AuthState
     accounts: list[AuthAccount] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -43,7 +43,7 @@ class AuthStatusUpdateNotification:
 
     state: AuthState
     accounts: list[AuthAccount] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -51,14 +51,14 @@ class AuthenticateRequest:
     """The params of `authenticate`."""
 
     method_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class AuthenticateResponse:
     """The result of `authenticate`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -66,39 +66,39 @@ class LoginAuthRequest:
     """The params of `auth/login`."""
 
     method_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class LoginAuthResponse:
     """The result of `auth/login`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class LogoutAuthRequest:
     """The params of `auth/logout`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class LogoutAuthResponse:
     """The result of `auth/logout`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class LogoutRequest:
     """The params of `logout`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class LogoutResponse:
     """The result of `logout`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

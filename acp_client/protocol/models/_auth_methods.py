@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -16,7 +16,7 @@ class AuthMethodAgent:
     id: str
     name: str
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -27,7 +27,7 @@ class AuthMethodTerminal:
     description: str | None = None
     args: list[str] = attrs.Factory(list)
     env: dict[str, str] = attrs.Factory(dict)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 AuthMethod: TypeAlias = AuthMethodTerminal | AuthMethodAgent | Unknown

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -13,12 +11,12 @@ from .. import models
 @attrs.define(kw_only=True)
 class AuthCapabilities:
     terminal: bool = False
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class BooleanConfigOptionCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -30,39 +28,39 @@ class ClientCapabilities:
     plan: PlanCapabilities | None = None
     auth: AuthCapabilities = attrs.Factory(lambda: AuthCapabilities())
     elicitation: ElicitationCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ClientSessionCapabilities:
-    compaction: dict[str, Any] | None = None
+    compaction: dict[str, object] | None = None
     config_options: SessionConfigOptionsCapabilities | None = None
-    notices: dict[str, Any] | None = None
-    meta: dict[str, Any] | None = None
+    notices: dict[str, object] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationCapabilities:
     form: ElicitationFormCapabilities | None = None
     url: ElicitationUrlCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationFormCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationUrlCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class FileSystemCapabilities:
     read_text_file: bool = False
     write_text_file: bool = False
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -72,20 +70,20 @@ class InitializeRequest:
     protocol_version: int
     client_capabilities: ClientCapabilities = attrs.Factory(lambda: ClientCapabilities())
     client_info: models.Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PlanCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionConfigOptionsCapabilities:
     boolean: BooleanConfigOptionCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SubagentCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

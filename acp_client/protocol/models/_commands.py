@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -13,17 +13,17 @@ class AvailableCommand:
     name: str
     description: str
     input: UnstructuredCommandInput | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class AvailableCommandsUpdate:
     session_update: ClassVar[Literal["available_commands_update"]] = "available_commands_update"
     available_commands: list[AvailableCommand]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class UnstructuredCommandInput:
     hint: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

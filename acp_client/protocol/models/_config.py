@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -20,7 +20,7 @@ SessionConfigValueType: TypeAlias = Literal["boolean", "id"] | str
 class ConfigOptionUpdate:
     session_update: ClassVar[Literal["config_option_update"]] = "config_option_update"
     config_options: list[SessionConfigOption]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -31,7 +31,7 @@ class SessionConfigBoolean:
     current_value: bool
     description: str | None = None
     category: SessionConfigOptionCategory | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -43,7 +43,7 @@ class SessionConfigSelect:
     options: SessionConfigSelectOptions
     description: str | None = None
     category: SessionConfigOptionCategory | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -51,7 +51,7 @@ class SessionConfigSelectGroup:
     group: str
     name: str
     options: list[SessionConfigSelectOption]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -59,7 +59,7 @@ class SessionConfigSelectOption:
     value: str
     name: str
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 SessionConfigSelectOptions: TypeAlias = (

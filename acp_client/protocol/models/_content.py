@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -20,7 +20,7 @@ class Annotations:
     audience: list[Role] | None = None
     last_modified: str | None = None
     priority: float | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -29,7 +29,7 @@ class AudioContent:
     data: str
     mime_type: str
     annotations: Annotations | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -37,7 +37,7 @@ class BlobResourceContents:
     blob: str
     uri: str
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -45,7 +45,7 @@ class EmbeddedResource:
     type: ClassVar[Literal["resource"]] = "resource"
     resource: EmbeddedResourceResource
     annotations: Annotations | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -54,7 +54,7 @@ class Icon:
     mime_type: str | None = None
     sizes: list[str] | None = None
     theme: IconTheme | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -64,7 +64,7 @@ class ImageContent:
     mime_type: str
     annotations: Annotations | None = None
     uri: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -78,7 +78,7 @@ class ResourceLink:
     size: int | None = None
     title: str | None = None
     icons: list[Icon] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -86,7 +86,7 @@ class TextResourceContents:
     text: str
     uri: str
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 EmbeddedResourceResource: TypeAlias = TextResourceContents | BlobResourceContents

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -20,7 +20,7 @@ class DiffAddChange:
     path: str
     file_type: DiffFileType | None = None
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -30,7 +30,7 @@ class DiffCopyChange:
     path: str
     file_type: DiffFileType | None = None
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -39,7 +39,7 @@ class DiffDeleteChange:
     path: str
     file_type: DiffFileType | None = None
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -48,7 +48,7 @@ class DiffModifyChange:
     path: str
     file_type: DiffFileType | None = None
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -58,14 +58,14 @@ class DiffMoveChange:
     path: str
     file_type: DiffFileType | None = None
     mime_type: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class DiffPatch:
     format: DiffPatchFormat
     text: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -73,7 +73,7 @@ class DiffV2:
     type: ClassVar[Literal["diff"]] = "diff"
     changes: list[DiffChange]
     patch: DiffPatch | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 DiffChange: TypeAlias = (

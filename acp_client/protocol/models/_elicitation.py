@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -20,7 +20,7 @@ class BooleanPropertySchema:
     title: str | None = None
     description: str | None = None
     default: bool | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -28,26 +28,26 @@ class CompleteElicitationNotification:
     """The params of `elicitation/complete`."""
 
     elicitation_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationAcceptAction:
     action: ClassVar[Literal["accept"]] = "accept"
     content: dict[str, ElicitationContentValue] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationCancelAction:
     action: ClassVar[Literal["cancel"]] = "cancel"
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ElicitationDeclineAction:
     action: ClassVar[Literal["decline"]] = "decline"
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -58,7 +58,7 @@ class ElicitationFormMode:
     session_id: str | None = None
     tool_call_id: str | None = None
     request_id: int | str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -68,7 +68,7 @@ class ElicitationSchema:
     properties: dict[str, ElicitationPropertySchema] = attrs.Factory(dict)
     required: list[str] | None = None
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -80,7 +80,7 @@ class ElicitationUrlMode:
     session_id: str | None = None
     tool_call_id: str | None = None
     request_id: int | str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -88,7 +88,7 @@ class EnumOption:
     const: str
     title: str
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -99,7 +99,7 @@ class IntegerPropertySchema:
     minimum: int | None = None
     maximum: int | None = None
     default: int | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -111,7 +111,7 @@ class MultiSelectPropertySchema:
     min_items: int | None = None
     max_items: int | None = None
     default: list[str] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -122,14 +122,14 @@ class NumberPropertySchema:
     minimum: float | None = None
     maximum: float | None = None
     default: float | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class StringMultiSelectItems:
     type: ClassVar[Literal["string"]] = "string"
     enum: list[str]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -144,13 +144,13 @@ class StringPropertySchema:
     default: str | None = None
     enum: list[str] | None = None
     one_of: list[EnumOption] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TitledMultiSelectItems:
     any_of: list[EnumOption]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 ElicitationContentValue: TypeAlias = str | int | float | bool | list[str]

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -20,7 +20,7 @@ class CompactionSummaryChunk:
     session_update: ClassVar[Literal["compaction_summary_chunk"]] = "compaction_summary_chunk"
     compaction_id: str
     content: models.ContentBlock
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -32,7 +32,7 @@ class CompactionUpdate:
     status: CompactionStatus | Unset | None = UNSET
     summary: list[models.ContentBlock] | Unset | None = UNSET
     error: str | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -41,13 +41,13 @@ class Notice:
     severity: NoticeSeverity
     title: str
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ReplayComplete:
     session_update: ClassVar[Literal["replay_complete"]] = "replay_complete"
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -57,4 +57,4 @@ class SessionInfoUpdate:
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
     title: str | Unset | None = UNSET
     updated_at: str | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET

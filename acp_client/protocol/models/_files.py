@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 
@@ -16,7 +14,7 @@ class ReadTextFileRequest:
     path: str
     line: int | None = None
     limit: int | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -24,7 +22,7 @@ class ReadTextFileResponse:
     """The result of `fs/read_text_file`."""
 
     content: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -34,11 +32,11 @@ class WriteTextFileRequest:
     session_id: str
     path: str
     content: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class WriteTextFileResponse:
     """The result of `fs/write_text_file`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -14,7 +12,7 @@ from .. import models
 class AgentAuthCapabilities:
     status: models.AuthStatusCapabilities | None = None
     logout: models.LogoutCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -24,7 +22,7 @@ class AgentCapabilities:
     mcp_capabilities: McpCapabilities = attrs.Factory(lambda: McpCapabilities())
     session_capabilities: SessionCapabilities = attrs.Factory(lambda: SessionCapabilities())
     auth: AgentAuthCapabilities = attrs.Factory(lambda: AgentAuthCapabilities())
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -32,7 +30,7 @@ class Implementation:
     name: str
     version: str
     title: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -43,14 +41,14 @@ class InitializeResponse:
     agent_capabilities: AgentCapabilities = attrs.Factory(lambda: AgentCapabilities())
     auth_methods: list[models.AuthMethod] = attrs.Factory(list)
     agent_info: Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class McpCapabilities:
     http: bool = False
     sse: bool = False
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -58,7 +56,7 @@ class PromptCapabilities:
     image: bool = False
     audio: bool = False
     embedded_context: bool = False
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -70,4 +68,4 @@ class SessionCapabilities:
     title: models.SessionTitleCapabilities | None = None
     resume: models.SessionResumeCapabilities | None = None
     close: models.SessionCloseCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

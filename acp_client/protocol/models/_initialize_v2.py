@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -14,20 +12,20 @@ from .. import models
 class AgentCapabilitiesV2:
     session: SessionCapabilitiesV2 | None = None
     auth: models.AgentAuthCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ClientAuthCapabilities:
     terminal: TerminalAuthCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ClientCapabilitiesV2:
     auth: ClientAuthCapabilities | None = None
     elicitation: models.ElicitationCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -37,7 +35,7 @@ class InitializeRequestV2:
     protocol_version: int
     info: models.Implementation
     capabilities: ClientCapabilitiesV2 = attrs.Factory(lambda: ClientCapabilitiesV2())
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -48,29 +46,29 @@ class InitializeResponseV2:
     info: models.Implementation
     capabilities: AgentCapabilitiesV2 = attrs.Factory(lambda: AgentCapabilitiesV2())
     auth_methods: list[models.AuthMethod] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class McpCapabilitiesV2:
     stdio: McpStdioCapabilities | None = None
     http: McpHttpCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class McpHttpCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class McpStdioCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptAudioCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -78,17 +76,17 @@ class PromptCapabilitiesV2:
     image: PromptImageCapabilities | None = None
     audio: PromptAudioCapabilities | None = None
     embedded_context: PromptEmbeddedContextCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptEmbeddedContextCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptImageCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -99,9 +97,9 @@ class SessionCapabilitiesV2:
     additional_directories: models.SessionAdditionalDirectoriesCapabilities | None = None
     system_prompt: models.SessionSystemPromptCapabilities | None = None
     title: models.SessionTitleCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TerminalAuthCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

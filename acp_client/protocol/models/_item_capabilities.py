@@ -3,39 +3,37 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 
 @attrs.define(kw_only=True)
 class SessionCancelCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SubagentSessionCapabilities:
     cancel: SessionCancelCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TerminalCancelCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TerminalCapabilities:
     cancel: TerminalCancelCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ToolCallCancelCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ToolCallCapabilities:
     cancel: ToolCallCancelCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -14,14 +14,14 @@ from .._markers import Unknown
 class EnvVariable:
     name: str
     value: str = attrs.field(repr=False)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class HttpHeader:
     name: str
     value: str = attrs.field(repr=False)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -30,7 +30,7 @@ class McpServerHttp:
     name: str
     url: str
     headers: list[HttpHeader] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -39,7 +39,7 @@ class McpServerSse:
     name: str
     url: str
     headers: list[HttpHeader]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -49,7 +49,7 @@ class McpServerStdio:
     command: str
     args: list[str] = attrs.Factory(list)
     env: list[EnvVariable] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 McpServer: TypeAlias = McpServerHttp | McpServerSse | McpServerStdio | Unknown

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -18,7 +18,7 @@ class AgentMessage:
     session_update: ClassVar[Literal["agent_message"]] = "agent_message"
     message_id: str
     content: list[models.ContentBlock] | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -28,7 +28,7 @@ class AgentThought:
     session_update: ClassVar[Literal["agent_thought"]] = "agent_thought"
     message_id: str
     content: list[models.ContentBlock] | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -36,7 +36,7 @@ class AgentThoughtChunk:
     session_update: ClassVar[Literal["agent_thought_chunk"]] = "agent_thought_chunk"
     content: models.ContentBlock
     message_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -46,7 +46,7 @@ class UserMessage:
     session_update: ClassVar[Literal["user_message"]] = "user_message"
     message_id: str
     content: list[models.ContentBlock] | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -54,4 +54,4 @@ class UserMessageChunk:
     session_update: ClassVar[Literal["user_message_chunk"]] = "user_message_chunk"
     content: models.ContentBlock
     message_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

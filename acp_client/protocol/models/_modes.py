@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -12,7 +12,7 @@ import attrs
 class CurrentModeUpdate:
     session_update: ClassVar[Literal["current_mode_update"]] = "current_mode_update"
     current_mode_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -20,11 +20,11 @@ class SessionMode:
     id: str
     name: str
     description: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionModeState:
     current_mode_id: str
     available_modes: list[SessionMode]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -18,4 +16,4 @@ class NewSessionResponse:
     modes: models.SessionModeState | None = None
     config_options: list[models.SessionConfigOption] | None = None
     available_commands: list[models.AvailableCommand] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

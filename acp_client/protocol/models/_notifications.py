@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -16,7 +14,7 @@ class SessionNotification:
 
     session_id: str
     update: models.SessionUpdate
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -25,4 +23,4 @@ class UpdateSessionNotification:
 
     session_id: str
     update: models.SessionUpdate
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

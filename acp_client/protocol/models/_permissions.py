@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -18,7 +18,7 @@ PermissionOptionKind: TypeAlias = (
 @attrs.define(kw_only=True)
 class CancelledPermissionOutcome:
     outcome: ClassVar[Literal["cancelled"]] = "cancelled"
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -28,7 +28,7 @@ class CommandPermissionSubject:
     cwd: str
     tool_call_id: str | None = None
     terminal_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -36,7 +36,7 @@ class PermissionOption:
     option_id: str
     name: str
     kind: PermissionOptionKind
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -46,7 +46,7 @@ class RequestPermissionRequest:
     session_id: str
     tool_call: models.ToolCallUpdate
     options: list[PermissionOption]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -58,7 +58,7 @@ class RequestPermissionRequestV2:
     options: list[PermissionOption]
     description: str | None = None
     subject: RequestPermissionSubject | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -66,21 +66,21 @@ class RequestPermissionResponse:
     """The result of `session/request_permission`."""
 
     outcome: RequestPermissionOutcome
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SelectedPermissionOutcome:
     outcome: ClassVar[Literal["selected"]] = "selected"
     option_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ToolCallPermissionSubject:
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     tool_call: models.ToolCallUpdate
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 RequestPermissionOutcome: TypeAlias = (

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -18,7 +18,7 @@ PlanEntryStatus: TypeAlias = Literal["pending", "in_progress", "completed", "can
 class Plan:
     session_update: ClassVar[Literal["plan"]] = "plan"
     entries: list[PlanEntry]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -26,7 +26,7 @@ class PlanEntry:
     content: str
     priority: PlanEntryPriority
     status: PlanEntryStatus
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -34,7 +34,7 @@ class PlanItems:
     type: ClassVar[Literal["items"]] = "items"
     plan_id: str
     entries: list[PlanEntry]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -43,21 +43,21 @@ class PlanMarkdown:
     plan_id: str
     content: str
     path: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PlanRemoved:
     session_update: ClassVar[Literal["plan_removed"]] = "plan_removed"
     plan_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PlanUpdate:
     session_update: ClassVar[Literal["plan_update"]] = "plan_update"
     plan: PlanUpdateContent
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 PlanUpdateContent: TypeAlias = PlanItems | PlanMarkdown | Unknown

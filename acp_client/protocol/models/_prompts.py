@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -17,7 +17,7 @@ class CancelNotification:
     """The params of `session/cancel`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -25,7 +25,7 @@ class CancelRequestNotification:
     """The params of `$/cancel_request`."""
 
     request_id: int | str | None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -33,7 +33,7 @@ class CancelSessionNotification:
     """The params of `session/cancel`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -42,14 +42,14 @@ class CancelToolCallRequest:
 
     session_id: str
     tool_call_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CancelToolCallResponse:
     """The result of `tool_call/cancel`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -59,7 +59,7 @@ class PromptRequest:
     session_id: str
     prompt: list[models.ContentBlock]
     idempotency_key: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -67,11 +67,11 @@ class PromptResponseV2:
     """The result of `session/prompt`."""
 
     message_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SystemPrompt:
     mode: SystemPromptMode
     content: list[models.ContentBlock]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -16,14 +16,14 @@ class CloseSessionRequest:
     """The params of `session/close`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CloseSessionResponse:
     """The result of `session/close`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -31,14 +31,14 @@ class DeleteSessionRequest:
     """The params of `session/delete`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class DeleteSessionResponse:
     """The result of `session/delete`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -47,7 +47,7 @@ class ListSessionsRequest:
 
     cwd: str | None = None
     cursor: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -56,7 +56,7 @@ class ListSessionsResponse:
 
     sessions: list[SessionInfo]
     next_cursor: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -68,7 +68,7 @@ class LoadSessionRequest:
     session_id: str
     additional_directories: list[str] = attrs.Factory(list)
     system_prompt: models.SystemPrompt | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -77,7 +77,7 @@ class LoadSessionResponse:
 
     modes: models.SessionModeState | None = None
     config_options: list[models.SessionConfigOption] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -88,13 +88,13 @@ class NewSessionRequest:
     additional_directories: list[str] = attrs.Factory(list)
     mcp_servers: list[models.McpServer] = attrs.Factory(list)
     system_prompt: models.SystemPrompt | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ReplayFromStart:
     type: ClassVar[Literal["start"]] = "start"
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -107,7 +107,7 @@ class ResumeSessionRequest:
     mcp_servers: list[models.McpServer] = attrs.Factory(list)
     system_prompt: models.SystemPrompt | None = None
     replay_from: ReplayFrom | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -117,7 +117,7 @@ class ResumeSessionResponse:
     modes: models.SessionModeState | None = None
     config_options: list[models.SessionConfigOption] | None = None
     available_commands: list[models.AvailableCommand] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -127,7 +127,7 @@ class SessionInfo:
     additional_directories: list[str] = attrs.Factory(list)
     title: str | None = None
     updated_at: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -138,7 +138,7 @@ class SetSessionConfigOptionRequest:
     config_id: str
     value: bool | str
     type: models.SessionConfigValueType | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -146,7 +146,7 @@ class SetSessionConfigOptionResponse:
     """The result of `session/set_config_option`."""
 
     config_options: list[models.SessionConfigOption]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -155,14 +155,14 @@ class SetSessionModeRequest:
 
     session_id: str
     mode_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SetSessionModeResponse:
     """The result of `session/set_mode`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -171,7 +171,7 @@ class SetSessionTitleRequest:
 
     session_id: str
     title: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -179,7 +179,7 @@ class SetSessionTitleResponse:
     """The result of `session/set_title`."""
 
     title: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 ReplayFrom: TypeAlias = ReplayFromStart | Unknown

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -15,28 +15,28 @@ from .._markers import Unknown
 class BackgroundSubagent:
     type: ClassVar[Literal["subagent"]] = "subagent"
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class BackgroundTerminal:
     type: ClassVar[Literal["terminal"]] = "terminal"
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class BackgroundToolCall:
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     tool_call_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class Error:
     code: int
     message: str
-    data: Any = None
+    data: object = None
 
 
 @attrs.define(kw_only=True)
@@ -47,7 +47,7 @@ class IdleStateUpdate:
     stop_reason: models.StopReason | None = None
     error: Error | None = None
     background: list[BackgroundWork] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -55,7 +55,7 @@ class RequiresActionStateUpdate:
     session_update: ClassVar[Literal["state_update"]] = "state_update"
     state: ClassVar[Literal["requires_action"]] = "requires_action"
     background: list[BackgroundWork] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -63,7 +63,7 @@ class RunningStateUpdate:
     session_update: ClassVar[Literal["state_update"]] = "state_update"
     state: ClassVar[Literal["running"]] = "running"
     background: list[BackgroundWork] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -71,7 +71,7 @@ class UnknownStateUpdate:
     session_update: ClassVar[Literal["state_update"]] = "state_update"
     state: ClassVar[Literal["unknown"]] = "unknown"
     background: list[BackgroundWork] | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 BackgroundWork: TypeAlias = BackgroundTerminal | BackgroundToolCall | BackgroundSubagent | Unknown

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -20,4 +20,4 @@ class PromptResponse:
 
     stop_reason: StopReason
     usage: models.Usage | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

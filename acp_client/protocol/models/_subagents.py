@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -22,7 +22,7 @@ class SessionMessage:
     sender_message_id: str | Unset | None = UNSET
     recipient_message_id: str | Unset | None = UNSET
     content: list[models.ContentBlock] | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -30,7 +30,7 @@ class SessionMessageChunk:
     session_update: ClassVar[Literal["session_message_chunk"]] = "session_message_chunk"
     message_id: str
     content: models.ContentBlock
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -45,4 +45,4 @@ class SubagentUpdate:
     state: models.StateUpdate | Unset | None = UNSET
     cwd: str | Unset | None = UNSET
     additional_directories: list[str] | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET

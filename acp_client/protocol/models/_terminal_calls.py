@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from .. import models
@@ -16,14 +14,14 @@ class CancelTerminalRequest:
 
     session_id: str
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CancelTerminalResponse:
     """The result of `terminal/cancel`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -36,7 +34,7 @@ class CreateTerminalRequest:
     env: list[models.EnvVariable] = attrs.Factory(list)
     cwd: str | None = None
     output_byte_limit: int | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -44,7 +42,7 @@ class CreateTerminalResponse:
     """The result of `terminal/create`."""
 
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -53,14 +51,14 @@ class KillTerminalRequest:
 
     session_id: str
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class KillTerminalResponse:
     """The result of `terminal/kill`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -69,14 +67,14 @@ class ReleaseTerminalRequest:
 
     session_id: str
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ReleaseTerminalResponse:
     """The result of `terminal/release`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -85,7 +83,7 @@ class TerminalOutputRequest:
 
     session_id: str
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -95,7 +93,7 @@ class TerminalOutputResponse:
     output: str
     truncated: bool
     exit_status: models.TerminalExitStatus | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -104,7 +102,7 @@ class WaitForTerminalExitRequest:
 
     session_id: str
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -113,4 +111,4 @@ class WaitForTerminalExitResponse:
 
     exit_code: int | None = None
     signal: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -15,13 +15,13 @@ from .._markers import UNSET, Unset
 class TerminalExitStatus:
     exit_code: int | None = None
     signal: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TerminalOutput:
     data: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -29,14 +29,14 @@ class TerminalOutputChunk:
     session_update: ClassVar[Literal["terminal_output_chunk"]] = "terminal_output_chunk"
     terminal_id: str
     data: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class TerminalSize:
     cols: int
     rows: int
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -51,4 +51,4 @@ class TerminalUpdate:
     exit_status: TerminalExitStatus | Unset | None = UNSET
     size: TerminalSize | Unset | None = UNSET
     capabilities: models.TerminalCapabilities | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -15,7 +15,7 @@ class AgentMessageChunk:
     session_update: ClassVar[Literal["agent_message_chunk"]] = "agent_message_chunk"
     content: models.ContentBlock
     message_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -23,4 +23,4 @@ class TextContent:
     type: ClassVar[Literal["text"]] = "text"
     text: str
     annotations: models.Annotations | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

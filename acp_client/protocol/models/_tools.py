@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -35,7 +35,7 @@ ToolKind: TypeAlias = (
 class Content:
     type: ClassVar[Literal["content"]] = "content"
     content: models.ContentBlock
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -44,21 +44,21 @@ class Diff:
     path: str
     new_text: str
     old_text: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionReference:
     type: ClassVar[Literal["session"]] = "session"
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class Terminal:
     type: ClassVar[Literal["terminal"]] = "terminal"
     terminal_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -71,10 +71,10 @@ class ToolCall:
     status: ToolCallStatus = "pending"
     content: list[ToolCallContent] = attrs.Factory(list)
     locations: list[ToolCallLocation] = attrs.Factory(list)
-    raw_input: Any = None
-    raw_output: Any = None
+    raw_input: object = None
+    raw_output: object = None
     capabilities: models.ToolCallCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -82,14 +82,14 @@ class ToolCallContentChunk:
     session_update: ClassVar[Literal["tool_call_content_chunk"]] = "tool_call_content_chunk"
     tool_call_id: str
     content: ToolCallContent
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ToolCallLocation:
     path: str
     line: int | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -102,10 +102,10 @@ class ToolCallUpdate:
     name: str | None = None
     content: list[ToolCallContent] | None = None
     locations: list[ToolCallLocation] | None = None
-    raw_input: Any = None
-    raw_output: Any = None
+    raw_input: object = None
+    raw_output: object = None
     capabilities: models.ToolCallCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 ToolCallContent: TypeAlias = Content | Diff | models.DiffV2 | Terminal | SessionReference | Unknown

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -12,7 +12,7 @@ import attrs
 class Cost:
     amount: float
     currency: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -23,7 +23,7 @@ class Usage:
     thought_tokens: int | None = None
     cached_read_tokens: int | None = None
     cached_write_tokens: int | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -32,4 +32,4 @@ class UsageUpdate:
     used: int
     size: int
     cost: Cost | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,26 +3,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 
 @attrs.define(kw_only=True)
 class SessionArchiveCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionForkCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionOptionsCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SessionStatusCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

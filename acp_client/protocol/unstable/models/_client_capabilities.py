@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from ... import models as stable
@@ -19,40 +17,40 @@ class ClientCapabilities:
     plan: stable.PlanCapabilities | None = None
     auth: stable.AuthCapabilities = attrs.Factory(lambda: stable.AuthCapabilities())
     elicitation: stable.ElicitationCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ClientSessionCapabilities:
-    compaction: dict[str, Any] | None = None
+    compaction: dict[str, object] | None = None
     config_options: stable.SessionConfigOptionsCapabilities | None = None
-    notices: dict[str, Any] | None = None
+    notices: dict[str, object] | None = None
     prompt_suggestions: PromptSuggestionsCapabilities | None = None
-    cursors: dict[str, Any] | None = None
+    cursors: dict[str, object] | None = None
     commands: CommandsCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CommandsCapabilities:
     skill: CommandsSkillCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CommandsSkillCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CursorCapabilities:
     fork: CursorForkCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class CursorForkCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -62,28 +60,28 @@ class InitializeRequest:
     protocol_version: int
     client_capabilities: ClientCapabilities = attrs.Factory(lambda: ClientCapabilities())
     client_info: stable.Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class McpAcpCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSkillCapabilities:
     inline: PromptSkillInlineCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSkillInlineCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSuggestionsAudioCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -91,24 +89,24 @@ class PromptSuggestionsCapabilities:
     image: PromptSuggestionsImageCapabilities | None = None
     audio: PromptSuggestionsAudioCapabilities | None = None
     embedded_context: PromptSuggestionsEmbeddedContextCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSuggestionsEmbeddedContextCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSuggestionsImageCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ProvidersCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class QuotaCapabilities:
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

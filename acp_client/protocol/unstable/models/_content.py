@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -15,7 +15,7 @@ from ..._markers import Unknown
 class SkillReference:
     type: ClassVar[Literal["skill"]] = "skill"
     name: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 ContentBlock: TypeAlias = (

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -18,7 +18,7 @@ class CursorAgentMessageAnchor:
     type: ClassVar[Literal["agent_message"]] = "agent_message"
     message_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -26,7 +26,7 @@ class CursorAgentThoughtAnchor:
     type: ClassVar[Literal["agent_thought"]] = "agent_thought"
     message_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -34,7 +34,7 @@ class CursorCompactionAnchor:
     type: ClassVar[Literal["compaction"]] = "compaction"
     compaction_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -42,7 +42,7 @@ class CursorSessionMessageAnchor:
     type: ClassVar[Literal["session_message"]] = "session_message"
     message_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -50,7 +50,7 @@ class CursorToolCallAnchor:
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     tool_call_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -61,7 +61,7 @@ class CursorUpdate:
     cursor_id: str
     capabilities: models.CursorCapabilities | Unset | None = UNSET
     anchor: CursorAnchor | Unset | None = UNSET
-    meta: dict[str, Any] | Unset | None = UNSET
+    meta: dict[str, object] | Unset | None = UNSET
 
 
 @attrs.define(kw_only=True)
@@ -69,7 +69,7 @@ class CursorUserMessageAnchor:
     type: ClassVar[Literal["user_message"]] = "user_message"
     message_id: str
     position: CursorAnchorPosition
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 CursorAnchor: TypeAlias = (

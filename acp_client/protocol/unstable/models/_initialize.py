@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from ... import models as stable
@@ -22,7 +20,7 @@ class AgentCapabilities:
     auth: stable.AgentAuthCapabilities = attrs.Factory(lambda: stable.AgentAuthCapabilities())
     providers: models.ProvidersCapabilities | None = None
     quota: models.QuotaCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -33,7 +31,7 @@ class InitializeResponse:
     agent_capabilities: AgentCapabilities = attrs.Factory(lambda: AgentCapabilities())
     auth_methods: list[stable.AuthMethod] = attrs.Factory(list)
     agent_info: stable.Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -41,7 +39,7 @@ class McpCapabilities:
     http: bool = False
     sse: bool = False
     acp: bool = False
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -57,4 +55,4 @@ class SessionCapabilities:
     title: stable.SessionTitleCapabilities | None = None
     resume: stable.SessionResumeCapabilities | None = None
     close: stable.SessionCloseCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from ... import models as stable
@@ -17,7 +15,7 @@ class AgentCapabilitiesV2:
     auth: stable.AgentAuthCapabilities | None = None
     providers: models.ProvidersCapabilities | None = None
     quota: models.QuotaCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -25,7 +23,7 @@ class ClientCapabilitiesV2:
     auth: stable.ClientAuthCapabilities | None = None
     elicitation: stable.ElicitationCapabilities | None = None
     session: models.ClientSessionCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -35,7 +33,7 @@ class InitializeProxyRequestV2:
     protocol_version: int
     info: stable.Implementation
     capabilities: ClientCapabilitiesV2 = attrs.Factory(lambda: ClientCapabilitiesV2())
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -46,7 +44,7 @@ class InitializeProxyResponseV2:
     info: stable.Implementation
     capabilities: AgentCapabilitiesV2 = attrs.Factory(lambda: AgentCapabilitiesV2())
     auth_methods: list[stable.AuthMethod] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -56,7 +54,7 @@ class InitializeRequestV2:
     protocol_version: int
     info: stable.Implementation
     capabilities: ClientCapabilitiesV2 = attrs.Factory(lambda: ClientCapabilitiesV2())
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -67,7 +65,7 @@ class InitializeResponseV2:
     info: stable.Implementation
     capabilities: AgentCapabilitiesV2 = attrs.Factory(lambda: AgentCapabilitiesV2())
     auth_methods: list[stable.AuthMethod] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -75,7 +73,7 @@ class McpCapabilitiesV2:
     stdio: stable.McpStdioCapabilities | None = None
     http: stable.McpHttpCapabilities | None = None
     acp: models.McpAcpCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -84,7 +82,7 @@ class PromptCapabilitiesV2:
     audio: stable.PromptAudioCapabilities | None = None
     embedded_context: stable.PromptEmbeddedContextCapabilities | None = None
     skill: models.PromptSkillCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -99,4 +97,4 @@ class SessionCapabilitiesV2:
     status: models.SessionStatusCapabilities | None = None
     options: models.SessionOptionsCapabilities | None = None
     title: stable.SessionTitleCapabilities | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

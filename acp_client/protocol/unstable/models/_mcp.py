@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -15,7 +15,7 @@ from ..._markers import Unknown
 class McpError:
     code: int
     message: str
-    data: Any = None
+    data: object = None
 
 
 @attrs.define(kw_only=True)
@@ -23,7 +23,7 @@ class McpServerAcp:
     type: ClassVar[Literal["acp"]] = "acp"
     name: str
     server_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -33,8 +33,8 @@ class MessageMcpNotification:
     server_id: str
     request_id: str
     method: str
-    params: dict[str, Any] | None = None
-    meta: dict[str, Any] | None = None
+    params: dict[str, object] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -44,19 +44,19 @@ class MessageMcpRequest:
     server_id: str
     request_id: str
     method: str
-    params: dict[str, Any] | None = None
+    params: dict[str, object] | None = None
     session_id: str | None = None
     tool_call_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class MessageMcpResponse:
     """The result of `mcp/message`."""
 
-    result: Any = None
+    result: object = None
     error: McpError | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 McpServer: TypeAlias = (

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -13,11 +13,11 @@ from .. import models
 @attrs.define(kw_only=True)
 class PromptSuggestion:
     prompt: list[models.ContentBlock]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class PromptSuggestionsUpdate:
     session_update: ClassVar[Literal["prompt_suggestions_update"]] = "prompt_suggestions_update"
     suggestions: list[PromptSuggestion]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -15,21 +15,21 @@ class DisableProviderRequest:
     """The params of `providers/disable`."""
 
     provider_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class DisableProviderResponse:
     """The result of `providers/disable`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ListProvidersRequest:
     """The params of `providers/list`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -37,14 +37,14 @@ class ListProvidersResponse:
     """The result of `providers/list`."""
 
     providers: list[ProviderInfo]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ProviderCurrentConfig:
     api_type: LlmProtocol
     base_url: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -53,7 +53,7 @@ class ProviderInfo:
     supported: list[LlmProtocol]
     required: bool
     current: ProviderCurrentConfig | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -64,11 +64,11 @@ class SetProviderRequest:
     api_type: LlmProtocol
     base_url: str
     headers: dict[str, str] = attrs.field(default=attrs.Factory(dict), repr=False)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class SetProviderResponse:
     """The result of `providers/set`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from ... import models as stable
@@ -20,7 +18,7 @@ class InitializeProxyRequest:
         lambda: models.ClientCapabilities()
     )
     client_info: stable.Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -31,7 +29,7 @@ class InitializeProxyResponse:
     agent_capabilities: models.AgentCapabilities = attrs.Factory(lambda: models.AgentCapabilities())
     auth_methods: list[stable.AuthMethod] = attrs.Factory(list)
     agent_info: stable.Implementation | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -39,8 +37,8 @@ class ProxySuccessorNotification:
     """The params of `proxy/successor`."""
 
     method: str
-    params: Any = None
-    meta: dict[str, Any] | None = None
+    params: object = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -48,5 +46,5 @@ class ProxySuccessorRequest:
     """The params of `proxy/successor`."""
 
     method: str
-    params: Any = None
-    meta: dict[str, Any] | None = None
+    params: object = None
+    meta: dict[str, object] | None = None

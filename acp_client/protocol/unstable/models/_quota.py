@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -24,7 +24,7 @@ class QuotaMeter:
     window: str | None = None
     resets_at: str | None = None
     status: QuotaMeterStatus | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -34,14 +34,14 @@ class QuotaPool:
     label: str | None = None
     description: str | None = None
     state: QuotaPoolState | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class QuotaStatusRequest:
     """The params of `quota/status`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -49,7 +49,7 @@ class QuotaStatusResponse:
     """The result of `quota/status`."""
 
     pools: list[QuotaPool]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -57,4 +57,4 @@ class QuotaStatusUpdateNotification:
     """The params of `quota/status_update`."""
 
     pools: list[QuotaPool]
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -20,14 +20,14 @@ class ArchiveSessionRequest:
     """The params of `session/archive`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class ArchiveSessionResponse:
     """The result of `session/archive`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -41,7 +41,7 @@ class ForkSessionRequest:
     mcp_servers: list[models.McpServer] = attrs.Factory(list)
     system_prompt: stable.SystemPrompt | None = None
     config_options: list[InitialSessionConfigOption] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -52,7 +52,7 @@ class ForkSessionResponse:
     modes: stable.SessionModeState | None = None
     config_options: list[stable.SessionConfigOption] | None = None
     available_commands: list[stable.AvailableCommand] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -60,7 +60,7 @@ class InitialSessionConfigOption:
     config_id: str
     value: bool | str
     type: stable.SessionConfigValueType | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -70,7 +70,7 @@ class ListSessionsRequest:
     cwd: str | None = None
     cursor: str | None = None
     archived: SessionArchiveFilter | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -79,7 +79,7 @@ class ListSessionsResponse:
 
     sessions: list[SessionInfo]
     next_cursor: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -92,7 +92,7 @@ class LoadSessionRequest:
     additional_directories: list[str] = attrs.Factory(list)
     system_prompt: stable.SystemPrompt | None = None
     config_options: list[InitialSessionConfigOption] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -104,7 +104,7 @@ class NewSessionRequest:
     mcp_servers: list[models.McpServer] = attrs.Factory(list)
     system_prompt: stable.SystemPrompt | None = None
     config_options: list[InitialSessionConfigOption] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -118,7 +118,7 @@ class ResumeSessionRequest:
     system_prompt: stable.SystemPrompt | None = None
     config_options: list[InitialSessionConfigOption] = attrs.Factory(list)
     replay_from: stable.ReplayFrom | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -129,7 +129,7 @@ class SessionInfo:
     title: str | None = None
     updated_at: str | None = None
     archived: bool | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -139,7 +139,7 @@ class SessionOptionsRequest:
     cwd: str
     additional_directories: list[str] = attrs.Factory(list)
     session_id: str | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -149,7 +149,7 @@ class SessionOptionsResponse:
     modes: stable.SessionModeState | None = None
     config_options: list[stable.SessionConfigOption] | None = None
     available_commands: list[stable.AvailableCommand] = attrs.Factory(list)
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -157,7 +157,7 @@ class SessionStatusRequest:
     """The params of `session/status`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -166,7 +166,7 @@ class SessionStatusResponse:
 
     status: SessionStatus
     state: stable.StateUpdate | None = None
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
@@ -174,11 +174,11 @@ class UnarchiveSessionRequest:
     """The params of `session/unarchive`."""
 
     session_id: str
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
 
 
 @attrs.define(kw_only=True)
 class UnarchiveSessionResponse:
     """The result of `session/unarchive`."""
 
-    meta: dict[str, Any] | None = None
+    meta: dict[str, object] | None = None
