@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
+
+import acp_client
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,3 +62,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_reference_names_all_that_is_public():
+    names = {*acp_client.__all__, *attrs.fields_dict(acp_client.Limits)}
+    names |= acp_client.ClientOptions.__annotations__.keys()
+    for holder in (acp_client.Client, acp_client.Session):
+        names |= {name for name in vars(holder) if not name.startswith("_")}
+    assert names - set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8"))) == set()
