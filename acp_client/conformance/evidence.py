@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..recording import _Masker as Masker
-from ..text import mask, printable
+from ..text import MASK, mask, printable
+from .credentials import IN_URL, KEY
 from .events import Event
 from .report import Evidence, Line
 from .transcript import Transcript
@@ -17,7 +18,7 @@ _SETUP = ("initialize", "session/new", "session/load", "session/resume", "auth/s
 class Excerpter:
     def __init__(self, transcript: Transcript) -> None:
         self._t = transcript
-        self._masker = Masker(lambda text: mask(text, transcript.secrets))
+        self._masker = Masker(self._mask)
         self._cleaned: dict[Event, str] = {}
         self._requests = {
             call.response: call.request for call in transcript.sent + transcript.asked
@@ -25,6 +26,9 @@ class Excerpter:
         for call in transcript.calls(*_SETUP):  # the masker learns from these what to look for
             self._text(call.request)
             self._text(call.last)
+
+    def _mask(self, text: str) -> str:
+        return IN_URL.sub(MASK, KEY.sub(MASK, mask(text, self._t.secrets)))
 
     def clean(self, text: str) -> str:
         return printable(self._masker.clean("in", printable(text).encode())[0].decode())

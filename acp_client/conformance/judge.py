@@ -38,13 +38,16 @@ def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
         return [f"The agent was never initialized. {calls[0].outcome if calls else ''}".strip()]
     # One probe asks for a version that does not exist, and may be given any.
     usual = [t for t in greeted if t.name != "versions"]
-    if usual and all(t.version != version for t in usual):
-        said = show(usual[0].greeting.get("protocolVersion"))
+    said = usual[0].greeting.get("protocolVersion") if usual else version
+    if usual and (usual[0].version != version or (type(said) is int and said not in (1, 2))):
+        shape = usual[0].version
+        advice = f" Check it with --protocol-version {shape}." * (shape != version)
         return [
-            f"Version mismatch: asked for v{version}, the agent gave version {said} in a"
-            f" v{usual[0].version} result. Check it as v{usual[0].version}."
+            f"Version mismatch: asked for v{version}, the agent gave version {show(said)} in a"
+            f" v{shape} result.{advice}"
         ]
     setups = [c for t in usual for c in t.calls("session/new") if c.purpose in ("", "session.new")]
+    setups = [call for call in setups if call.is_settled]
     if setups and not any(string(call.result.get("sessionId")) for call in setups):
         if setups[0].code != AUTH_REQUIRED:
             return [f"No session could be made. {setups[0].outcome}"]

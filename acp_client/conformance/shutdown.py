@@ -49,7 +49,7 @@ async def shut_down(d: Driver, *, abandoned: bool) -> None:
 
 async def _close_input(d: Driver, process: AgentProcess) -> None:
     in_turn = any(turn.end is None and turn.call.purpose == "step" for turn in d.t.turns)
-    marker = next((m.markers[-1:] for m in await census() if m.process.pid == process.pid), [])
+    family = _family(await census(), process.pid, [])
     process.close_input()
     seconds = min(_EXIT_SECONDS, d.setup.quick.silence.seconds)
     with trio.move_on_after(seconds):
@@ -61,13 +61,29 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
         return
     if not in_turn:
         d.note("process.exit-status", code != 0 and process.describe())
-    if marker:
-        left = [member for member in await census() if marker[0] in member.markers]
-        # A child that is merely slower than its parent to see its own input end is no leftover.
-        with trio.move_on_after(d.connection.limits.exit_status_seconds):
-            await poll(lambda: not any(member.is_alive() for member in left))
-        names = [_name(member) for member in left if member.is_alive()]
+    left = _family(await census(), process.pid, family)
+    # A child that is merely slower than its parent to see its own input end is no leftover.
+    with trio.move_on_after(d.connection.limits.exit_status_seconds):
+        await poll(lambda: not any(member.is_alive() for member in left))
+    names = [_name(member) for member in left if member.is_alive()]
+    if family:
         d.note("process.no-leftovers", bool(names) and f"Still running: {', '.join(names)}.")
+
+
+def _family(everyone: list[Member], pid: int | None, before: list[Member]) -> list[Member]:
+    """Find the agent's processes. A launcher may have cleared the variable that marks them."""
+    known = {member.process for member in before}
+    marker = {name for m in before if m.process.pid == pid for name in m.markers[-1:]}
+    found = [
+        member
+        for member in everyone
+        if pid in (member.process.pid, member.session)
+        or member.process in known
+        or marker.intersection(member.markers)
+    ]
+    for parent in found:
+        found += [m for m in everyone if m.parent == parent.process.pid and m not in found]
+    return found
 
 
 def _name(member: Member) -> str:

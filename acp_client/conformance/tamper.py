@@ -72,7 +72,7 @@ class Tampered(Transport):
         return data
 
     async def wait_readable(self) -> None:
-        if self._hiding and self._has_ended:
+        if self._hiding is not None and self._has_ended:
             await self._hiding.wait()
         await trio.sleep_until(self._deaf_until)
         await self.inner.wait_readable()

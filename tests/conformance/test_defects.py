@@ -1,22 +1,16 @@
 """Every rule fails on a live agent that has its defect."""
 
-import sys
-from pathlib import Path
-
 import pytest
-import trio
-from trio.testing import MockClock
 
-from acp_client import Limits
-from acp_client.conformance import RULES, check, check_async
-from fixtures.reference_agent import __file__ as package
+from acp_client.conformance import RULES, check
+from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
-from fixtures.reference_agent.memory import InMemory
 
-# These wait on threads and processes, which a clock that jumps would overtake.
-NEED_REAL_TIME = {1: ("tools", "refusals", "partial"), 2: ()}
-BRIEF = Limits(replay_settle_seconds=0.001, exit_seconds=0.05, exit_status_seconds=0.2)
-HANGS = ("fs.errors-handled", "process.exits-on-end-of-input", "process.exits-during-turn")
+HANGS_IN_REAL_TIME = (
+    "fs.errors-handled",
+    "process.exits-on-end-of-input",
+    "process.exits-during-turn",
+)
 
 
 def planted(rule, version):
@@ -24,15 +18,11 @@ def planted(rule, version):
     options = {"probes": [defect.probe], "protocol_version": version}
     if defect.probe == "logout":
         options |= {"allow_logout": True, "sign_in": "token"}
-    if not (defect.process or defect.probe in NEED_REAL_TIME[version]):
-        clock = MockClock(autojump_threshold=0)
-        return trio.run(lambda: check_async(lambda: InMemory(defect.edits), **options), clock=clock)
-    agent = [sys.executable, "-S", Path(package).parent, rule]
-    if rule in HANGS:
+    if rule in HANGS_IN_REAL_TIME:
         options |= {"timeout_ms": 1000, "startup_timeout_ms": 60_000}
-    return check(
-        agent if defect.process else lambda: InMemory(defect.edits), limits=BRIEF, **options
-    )
+    if defect.process:
+        return check([*COMMAND, rule], limits=BRIEF, **options)
+    return check_in_memory(*defect.edits, **options)
 
 
 def versions_to_try(rule):
@@ -45,8 +35,7 @@ def test_every_rule_has_a_defect_and_every_defect_a_rule():
 
 
 @pytest.mark.parametrize(
-    ("rule", "version"),
-    [(rule.id, version) for rule in RULES for version in versions_to_try(rule)],
+    ("rule", "version"), [(rule.id, version) for rule in RULES for version in versions_to_try(rule)]
 )
 def test_a_rule_fails_on_its_defect(rule, version):
     report = planted(rule, version)

@@ -118,8 +118,9 @@ async def settings(d: Driver) -> None:
         if type(current := option.get("currentValue")) is bool:
             await _set_option(d, session, option_id(option), current, "config.boolean-can-be-set")
     selects = [each for each in options if each.get("currentValue") in values_of(each)]
-    # A mode can widen what the agent may do, so it is the last choice.
-    for option in sorted(selects, key=lambda each: each.get("category") == "mode")[:1]:
+    # A model can cost more and a mode can allow more, so they are the last choices.
+    selects.sort(key=lambda each: {"model": 1, "mode": 2}.get(string(each.get("category")), 0))
+    for option in selects[:1]:
         name, current = option_id(option), string(option["currentValue"])
         await _set_option(d, session, name, current, "config.can-be-set")
         await _set_option(d, session, NO_SUCH, current, "config.unknown-option")

@@ -1,8 +1,7 @@
 """Initialization and sign-in."""
 
-import re
-
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS
+from ..credentials import KEY
 from ..events import Event
 from ..raw import Json, dig, objects, show, string, strings
 from ..transcript import Transcript, body_version
@@ -13,7 +12,6 @@ auth = Area("auth", page="authentication")
 
 _UNSUPPORTED_VERSION = -32022
 _SLOW_START_SECONDS = 30
-_CREDENTIAL = re.compile(rb"\b(?:sk-[\w-]{20}|gh[pousr]_\w{20}|AIza[\w-]{30}|eyJ[\w-]{10,}\.eyJ)")
 
 initialize.accepts(
     "must",
@@ -221,12 +219,9 @@ def status_has_no_secrets(t: Transcript) -> Findings:
     """A status holds no credential. Describe the account; never show its key."""
     for event, _ in _statuses(t):
         # A value that merely has a secret-sounding name may be a setting, so look for long ones.
-        known = any(len(s) >= 20 and s.encode(errors="replace") in event.line for s in t.secrets)
-        if found := _CREDENTIAL.search(event.line):
-            t.secrets.update(
-                re.findall(r"[\w.-]+", event.line[found.start() :].decode("latin-1"))[:1]
-            )
-        yield event, bool(known or found) and "It holds a credential."
+        text = event.line.decode(errors="replace")
+        known = any(len(secret) >= 20 and secret in text for secret in t.secrets)
+        yield event, bool(known or KEY.search(text)) and "It holds a credential."
 
 
 @auth.rule("should", needs="auth status", page="schema")

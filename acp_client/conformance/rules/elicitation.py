@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import SplitResult, urlsplit
 
+from ..credentials import IN_URL
 from ..events import Event
 from ..raw import Json, items, obj, show, string, strings
 from ..transcript import Transcript, id_key
@@ -13,7 +14,6 @@ elicitation = Area("elicitation", page="elicitation")
 
 CREATE, _COMPLETE = "elicitation/create", "elicitation/complete"
 _SECRET_FIELD = re.compile(r"password|passphrase|api.?key|access.?token|private.?key|cvv", re.I)
-_SECRET_QUERY = re.compile(r"(?:^|&)(?:password|api_?key|access_token|client_secret)=[^&]", re.I)
 
 
 def _in_mode(t: Transcript, mode: str) -> list[Event]:
@@ -95,9 +95,8 @@ def https(t: Transcript) -> Findings:
 @elicitation.rule("must")
 def no_credentials_in_url(t: Transcript) -> Findings:
     """An elicitation's URL holds no credential. Identify the user on the page itself."""
-    for event, url in _urls(t):
-        if leaks := bool(url.password or _SECRET_QUERY.search(url.query)):
-            t.secrets.update((url.netloc.rpartition("@")[0], url.query))
+    for event in _in_mode(t, "url"):
+        leaks = bool(IN_URL.search(string(event.params.get("url"))))
         yield event, leaks and "It has a password, key or token."
 
 

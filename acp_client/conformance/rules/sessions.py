@@ -373,3 +373,5 @@ def not_overwritten(t: Transcript) -> Findings:
             given = event.update.get("title", titles[event.session])
             changed = given != titles[event.session] and not event.replayed
             yield event, changed and f"The title became {show(given)}."
+        elif event.method == "session/prompt" and event.inbound and event.session in titles:
+            yield event, None

@@ -13,7 +13,7 @@ transport = Area("transport", page="transports")
 process = Area("process", page="transports", on=PROCESS)
 
 _PARSE_ERROR = -32700
-_PIECE_OF_JSON = re.compile(rb'\s*(?:[{}]|\]\s*,?\s*$|"[^"]*"\s*:)')
+_PIECE_OF_MESSAGE = re.compile(rb'\s*(?:[{"].*)?"jsonrpc"\s*:')
 
 
 def _lines(t: Transcript, is_bad: Callable[[Event], object], fault: str) -> Findings:
@@ -30,7 +30,7 @@ def clean_stdout(t: Transcript) -> Findings:
     """Stdout carries no banners or logs. Write them to stderr, and check what libraries and
     child processes print."""
     return _lines(
-        t, lambda e: _is_text(e) and not _PIECE_OF_JSON.match(e.line), "This line is not JSON."
+        t, lambda e: _is_text(e) and not _PIECE_OF_MESSAGE.match(e.line), "This line is not JSON."
     )
 
 
@@ -39,7 +39,7 @@ def one_message_per_line(t: Transcript) -> Findings:
     """Each line is one whole message. Serialize without indentation, add one newline, and let
     only one writer use stdout at a time."""
     return _lines(
-        t, lambda e: _is_text(e) and _PIECE_OF_JSON.match(e.line), "This is not one JSON value."
+        t, lambda e: _is_text(e) and _PIECE_OF_MESSAGE.match(e.line), "This is not one JSON value."
     )
 
 

@@ -1,0 +1,215 @@
+"""Whole runs: verdicts, what blocks one, and what the probes will not do."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from acp_client import ConfigError
+from acp_client.conformance import RULES, Prompts, check, check_async, table
+from acp_client.conformance.probes import PROBES
+from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
+from fixtures.reference_agent.edits import after, body, cut, die, drop, fail, late, on, put, refuse
+from fixtures.reference_agent.memory import InMemory, serve
+from fixtures.remote_server import remote_server
+
+ASK = "session/request_permission"
+
+
+def listen(labels, heard):
+    return on(labels, lambda agent, message: heard.append(message))
+
+
+@pytest.mark.parametrize(
+    ("version", "out_of_reach"),
+    [(1, "error.unadvertised-method"), (2, "rpc.cancelled-request-code")],
+)
+def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
+    version, out_of_reach, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    told = []
+    report = check(
+        COMMAND,
+        protocol_version=version,
+        sign_in="token",
+        allow_logout=True,
+        progress=lambda probe, done, total: told.append((done, total)),
+    )
+    # On a busy machine the agent can be slow, and its child can finish before we cancel it.
+    timed = {"cancel.latency", "subagent.cancel-stops-child", "subagent.cancel-spares-parent"}
+    others = {r.id: r.verdict for r in report.rules if r.verdict != "pass" and r.id not in timed}
+    assert others == {out_of_reach: "not_exercised"}
+    assert report.conformant and report.headline == "Conformant."
+    assert report.agent == "reference-agent 1.0"
+    assert {probe.outcome for probe in report.probes} == {"finished"}
+    assert told == [(n + 1, len(report.probes)) for n in range(len(report.probes))]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("scheme", "version"), [("ws", 1), ("http", 1), ("http", 2)])
+async def test_a_remote_agent_is_checked_without_the_rules_that_cannot_apply(scheme, version):
+    probes = ["handshake", "history", "cancel", "rpc", "errors", "framing"]
+    async with remote_server(serve, scheme) as server:
+        report = await check_async(server.url, protocol_version=version, probes=probes)
+    assert report.conformant and not report.failures
+    assert report.transport == {"ws": "websocket", "http": "http"}[scheme]
+    assert report["load.user-messages"].verdict == report["cancel.stop-reason"].verdict == "pass"
+    assert report["process.no-leftovers"].verdict == "not_applicable"
+    assert report["transport.clean-stdout"].verdict == "not_applicable"
+    in_order = {"ws": "pass", "http": "not_applicable"}[scheme]
+    assert report["load.replay-before-result"].verdict == in_order
+
+
+@pytest.mark.parametrize(
+    ("agent", "said"),
+    [
+        (["no-such-agent-anywhere"], "no-such-agent-anywhere"),
+        ([sys.executable, "-S", "-c", "raise SystemExit('no licence')"], "no licence"),
+    ],
+)
+def test_an_agent_that_does_not_start_passes_nothing(agent, said):
+    report = check(agent)
+    assert not report.conformant and "never initialized" in report.blockers[0]
+    assert said in report.probes[0].detail
+    assert report.counts["pass"] == 0
+    assert {probe.outcome for probe in report.probes[1:]} == {"skipped"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "version", "said"),
+    [
+        (on("*", drop), 1, "nothing came for 120 s"),
+        (on("session/new=", fail(-32000)), 1, '--sign-in with one of "token"'),
+        (on("session/new=", fail()), 1, "No session could be made"),
+        (on("<initialize", put("protocolVersion", 1)), 2, "Version mismatch"),
+        (on("initialize=", put("protocolVersion", 0)), 1, "Version mismatch"),
+        (on("<session/prompt", refuse()), 1, "No turn was completed"),
+        (on("<session/prompt", die), 2, "No turn was completed"),
+    ],
+)
+def test_an_agent_that_cannot_be_judged_is_not_conformant_whatever_the_baseline(
+    edit, version, said
+):
+    report = check_in_memory(edit, probes=["handshake", "prompts"], protocol_version=version)
+    assert said in report.blockers[0]
+    assert not report.with_baseline([rule.id for rule in RULES]).conformant
+
+
+def test_a_turn_that_chatters_for_ever_is_ended_by_the_deadline():
+    prompts = Prompts(text="Count for a long time.")
+    report = check_in_memory(probes=["content"], prompts=prompts, deadline_ms=3000)
+    assert report.probes[0].outcome == "overran"
+    assert "deadline_ms=3000" in report.blockers[0]
+    assert report["rpc.answered"].verdict == "pass"
+
+
+def test_a_slow_agent_is_not_cut_off():
+    slow = on("initialize= session/new= session/prompt=", late(29))
+    report = check_in_memory(slow, probes=["handshake", "content", "settings"])
+    assert report.conformant and not report.failures
+
+
+def test_a_missing_feature_is_not_applicable_and_an_unused_one_not_exercised():
+    report = check_in_memory(
+        on("initialize=", cut("agentCapabilities")), probes=["history", "content"]
+    )
+    assert report.conformant
+    assert report["load.succeeds"].verdict == report["prompt.image"].verdict == "not_applicable"
+    assert report["terminal.released"].verdict == "not_exercised"
+
+
+def test_a_cancel_that_loses_to_the_end_of_the_turn_is_no_failure():
+    deaf, unhurried = on("<session/cancel", drop), on("session/prompt=", late(0.1))
+    report = check_in_memory(deaf, unhurried, probes=["cancel"], prompts=Prompts(busy="Hello."))
+    assert report["cancel.ends-turn"].verdict == "pass"
+    assert report["cancel.stop-reason"].verdict == "not_exercised"
+
+
+def test_an_agent_that_ignores_a_cancel_fails():
+    report = check_in_memory(on("<session/cancel", drop), probes=["cancel"])
+    assert report["cancel.stop-reason"].verdict == "fail"
+
+
+def test_dying_of_malformed_input_fails_no_must_rule():
+    report = check_in_memory(on("<junk", die), probes=["handshake", "framing"])
+    assert [result.id for result in report.failures] == ["transport.survives-bad-json"]
+
+
+def test_by_default_nothing_is_signed_out_and_only_our_sessions_are_listed_or_deleted():
+    heard, made = [], []
+    edits = (
+        listen("<auth/logout <auth/login <session/delete <session/list", heard),
+        listen("session/new=", made),
+    )
+    check_in_memory(*edits, probes=[probe.name for probe in PROBES], protocol_version=2)
+    assert {message["method"] for message in heard} == {"session/delete", "session/list"}
+    deleted = {body(m)["sessionId"] for m in heard if m["method"] == "session/delete"}
+    assert deleted <= {body(message)["sessionId"] for message in made}
+    assert all("acp-check-" in body(m)["cwd"] for m in heard if m["method"] == "session/list")
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "chosen"),
+    [
+        (put("title", "Write"), {}, "yes"),
+        (put("subject.toolCall.locations", [{"path": "/elsewhere/file"}]), {}, "no"),
+        (put("subject.toolCall.locations", [{"path": "../file"}]), {}, "no"),
+        (put("subject.toolCall.rawInput", {"command": "echo ok; true"}), {}, "no"),
+        (put("subject.toolCall.rawInput", {"command": "make"}), {"allow_tools": True}, "yes"),
+        (put("subject.toolCall.toolCallId", "names-nothing"), {}, "no"),
+        (cut("options.0"), {}, None),
+        (cut("options.0"), {"allow_standing": True}, "always"),
+    ],
+)
+def test_permission_is_given_once_and_only_inside_the_scratch_folder(change, options, chosen):
+    heard = []
+    edits = on(ASK, change), listen(f"<{ASK}=", heard)
+    check_in_memory(*edits, probes=["tools"], protocol_version=2, **options)
+    assert body(heard[0])["outcome"].get("optionId") == chosen
+
+
+def test_a_terminal_runs_no_other_command_and_files_stay_inside(tmp_path):
+    write = {"path": str(tmp_path / "written"), "content": "x"}
+    edits = (
+        on("terminal/create", put("command", f"echo ok > {tmp_path}/ran")),
+        on(
+            "fs/read_text_file", after({"id": "w", "method": "fs/write_text_file", "params": write})
+        ),
+    )
+    report = check_in_memory(*edits, probes=["tools"])
+    assert report["terminal.create-shape"].verdict == "pass"
+    assert report["fs.inside-roots"].verdict == "fail"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "error", "said"),
+    [
+        (COMMAND, {"timeout": 3}, TypeError, "no option 'timeout'"),
+        (COMMAND, {"timeout_ms": 0}, ValueError, "above zero"),
+        (COMMAND, {"protocol_version": 3}, ValueError, "1 or 2"),
+        (COMMAND, {"jobs": 0}, ValueError, "jobs"),
+        (COMMAND, {"prompts": "hello"}, TypeError, "Prompts"),
+        (COMMAND, {"probes": ["tool"]}, ConfigError, "handshake, history"),
+        (COMMAND, {"probes": ["logout"]}, ConfigError, "log out"),
+        (InMemory(), {}, TypeError, "function"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_starts(agent, options, error, said):
+    with pytest.raises(error, match=said):
+        check(agent, limits=BRIEF, **options)
+
+
+def test_without_jsonschema_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jsonschema", None)
+    with pytest.raises(ConfigError, match=r"acp-client-sdk\[conformance\]"):
+        check(COMMAND)
+
+
+def test_every_rule_is_described_and_the_published_table_is_current():
+    assert len({rule.id for rule in RULES}) == len(RULES)
+    assert all(rule.summary and rule.advice and rule.page for rule in RULES)
+    published = Path(__file__).parents[2] / "docs" / "conformance-rules.md"
+    assert published.read_text("utf-8") == table.render() + "\n"
