@@ -13,7 +13,7 @@ from acp import schema
 from .tally import Stopwatch, Tally
 
 
-class Consumer(acp.Client):
+class Consumer:
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = {}
         self.idle = asyncio.Event()
@@ -30,7 +30,7 @@ class Consumer(acp.Client):
 
 
 @contextlib.asynccontextmanager
-async def connect_v1(consumer: Consumer, agent: str | list[str]) -> AsyncIterator[Any]:
+async def connect_v1(consumer: Any, agent: str | list[str]) -> AsyncIterator[Any]:
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(agent, list):
             spawning = acp.spawn_agent_process(consumer, *agent)

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-_ODD_VALUES = [
+_ODD_VALUES: list[object] = [
     *(None, True, False, 0, -1, 1, 2, 1.5, 2**63, -(2**63) - 1, 10**400, 1e308, math.nan, math.inf),
     *("", " ", "s", "\0", "\ud83d", "\ude00", "é😀", "\x1b[2J\n", "..", "~nobody/", "9" * 5000),
     *("file://[", "https://[::1", "https://xn--/", "=", [], [[]], [None], [""], [{}], {}, {"": {}}),

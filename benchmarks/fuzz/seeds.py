@@ -7,11 +7,12 @@ import orjson
 
 from acp_client.protocol import wire
 from acp_client.recording import FORMAT, VERSION
-from fixtures.schema_examples import Examples
+from fixtures import schema_examples
 
 from ..cache import ROOT
 
 Raw = dict[str, Any]
+Examples: Any = schema_examples.Examples  # fixtures have no annotations
 
 _EXAMPLES = 60
 _CONFIG = b"""timeout_ms = 300_000

@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 _OPTIONS = [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}]
-_INITIALIZED = {
+_INITIALIZED: dict[int, dict[str, object]] = {
     1: {"agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}}},
     2: {"info": {"name": "soak", "version": "1"}, "capabilities": {"session": {}}},
 }
