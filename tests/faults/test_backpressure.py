@@ -7,8 +7,8 @@ from acp_client import Limits, RequestTimeout, SlowConsumer
 from acp_client.testing import Flood, Reply, Say, ScriptedAgent, SendUpdate, Sleep, Stall
 from fixtures.stacks import T_MS, T, fails, takes, texts
 
-COUNT = 400
-SIZE = 20_000
+COUNT = 100
+SIZE = 80_000
 FLOOD = Flood(COUNT, "{{n}} " + "x" * SIZE)
 
 
@@ -46,7 +46,7 @@ async def test_a_slow_consumer_may_call_the_agent_from_inside_its_loop(stack):
         seen = []
         async for update in turn:
             seen.append(update)
-            if len(seen) % 100 == 1:
+            if len(seen) % 25 == 1:
                 await trio.sleep(2 * T)
                 assert await session.request("_ping") == "pong"
     assert numbers(seen) == list(range(COUNT))

@@ -33,6 +33,9 @@ pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="The launchers are POSIX shell."),
 ]
 
+# For faults that the bridges meet in memory too.
+trio_only = pytest.mark.stacks(without=["sync", "aio"], version=1)
+
 HASTY = Limits(exit_seconds=0.05, terminate_seconds=0.05)
 DETACHED = f"{sys.executable} -IS -c 'import os,time; os.setsid(); time.sleep(300)'"
 
@@ -46,6 +49,7 @@ def pids_in(name):
     return Path(name).read_text().split()
 
 
+@trio_only
 async def test_stderr_and_noise_do_not_keep_a_process_alive(stack):
     noise = [WriteStderr("thinking\n"), SendBytes("Loading\n.")]
     agent = ScriptedAgent([*noise, WaitFor("_more"), Repeat(noise, every=0.01)])
@@ -77,6 +81,7 @@ async def test_a_startup_timeout_shows_stderr_and_leaves_no_process(stack):
     assert not alive(pids_in("pid"))
 
 
+@trio_only
 async def test_a_process_that_stops_reading_a_large_prompt_times_out_and_is_stopped(stack):
     agent = ScriptedAgent(methods={"session/new": [StopReading()]})
     async with stack.session(agent, limits=HASTY) as session:
@@ -85,6 +90,7 @@ async def test_a_process_that_stops_reading_a_large_prompt_times_out_and_is_stop
     assert not alive([stack.client.pid])
 
 
+@trio_only
 async def test_a_frozen_host_and_agent_finish_their_turn(stack):
     agent = ScriptedAgent([Say("before "), WaitFor("_go"), Say("after")])
     async with stack.session(agent, limits=Limits(wake_grace_seconds=T)) as session:
@@ -167,7 +173,7 @@ async def test_clients_close_out_of_order_twice_and_from_another_task(stack):
 async def test_a_shell_line_runs_in_a_shell_and_explicit_args_stay_literal(stack):
     steps = [RunTerminal("echo one | tr a-z A-Z"), Say("{{output}}")]
     steps += [RunTerminal("echo", ["$HOME", "| tr"]), Say("{{output}}")]
-    async with stack.session(ScriptedAgent(steps), terminals=True) as session:
+    async with stack.session(ScriptedAgent(steps), terminals=True, in_memory=True) as session:
         assert (await session.prompt("go")).text == "ONE\n$HOME | tr\n"
 
 
@@ -179,7 +185,7 @@ async def test_an_endless_printer_is_capped_between_characters_and_ends_with_the
         turns=[[SendRequest("terminal/create", create)]],
         methods={"_look": [SendRequest("terminal/output", "{{params}}")]},
     )
-    async with stack.session(agent, terminals=True) as session:
+    async with stack.session(agent, terminals=True, in_memory=True) as session:
         await session.prompt("go")
         this = {"sessionId": session.id, **agent.answers("terminal/create")[0]}
         while not any(answer["truncated"] for answer in agent.answers("terminal/output")):
