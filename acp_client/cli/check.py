@@ -69,7 +69,7 @@ def _prompt_flags(function: Any) -> Any:
     return function
 
 
-@click.command("check", cls=_CheckCommand, without=("record",))
+@click.command("check", cls=_CheckCommand, without=("record", "activity"))
 @click.option("--transcript", type=_INPUT, help="Judge this recording, and start no agent.")
 @click.option("--json", type=_OUTPUT, help="Write the report as JSON. - is stdout.")
 @click.option("--junit", type=_OUTPUT, help="Write the report as JUnit XML.")

@@ -7,7 +7,8 @@ ends the probe.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +16,8 @@ import attrs
 import orjson
 import trio
 
-from ..errors import AcpError
+from ..errors import AcpError, ConnectionClosed
+from ..limits import MIB
 from ..rpc.call import Call
 from ..rpc.clock import Reason
 from ..rpc.connection import Connection, Direction
@@ -35,6 +37,8 @@ NO_SUCH = "acp-client-check-no-such-thing"
 PING = "_acp_client/ping"
 INFO = {"name": "acp-client-check", "version": __version__}
 
+MOST_LINES = 100_000
+_MOST_BYTES = 128 * MIB
 _ELICITATION: Json = {"elicitation": {"form": {}, "url": {}}}
 EVERYTHING: dict[int, Json] = {
     1: {
@@ -52,6 +56,14 @@ EVERYTHING: dict[int, Json] = {
 
 class Abandoned(Exception):
     """The probe cannot go on."""
+
+
+@contextmanager
+def _echoing() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise Abandoned(f"A value from the agent cannot be sent back to it: {error}") from None
 
 
 @attrs.frozen
@@ -100,6 +112,9 @@ class Driver:
         self.owed = True
         """Cleared by a probe before it sends what an agent need not survive."""
         self.created: list[str] = []
+        self.flooded = ""
+        """Says so, if the agent sent more than a transcript keeps."""
+        self._bytes = 0
         self._timers: dict[Exchange, _Awaited] = {}
         self._changed = trio.lowlevel.ParkingLot()
         self._started_at = trio.current_time()
@@ -108,8 +123,13 @@ class Driver:
         transcript.secrets.update(self.wire.secrets)
 
     def _tap(self, direction: Direction, line: bytes) -> None:
-        self.t.add(trio.current_time() - self._started_at, direction == "in", line)
-        self._wake()
+        self._bytes += len(line)
+        if len(self.t.events) < MOST_LINES and self._bytes <= _MOST_BYTES:
+            self.t.add(trio.current_time() - self._started_at, direction == "in", line)
+            self._wake()
+        elif not self.flooded:
+            self.flooded = f"The traffic passed {MOST_LINES:,} lines or {_MOST_BYTES // MIB} MiB."
+            self.connection.close(ConnectionClosed(self.flooded))
 
     def _wake(self) -> None:
         self._changed.unpark_all()
@@ -130,7 +150,8 @@ class Driver:
         await trio.sleep(self.connection.limits.replay_settle_seconds)
 
     def notify(self, method: str, params: Json) -> None:
-        self.connection.post(method, params)
+        with _echoing():
+            self.connection.post(method, params)
 
     def send(
         self, method: str, params: Any, purpose: str = "step", timeouts: Timeouts | None = None
@@ -140,7 +161,8 @@ class Driver:
         usual = Timeouts(self.setup.timeouts.silence)  # the deadline is for the whole probe
         call = _Awaited(self.connection, method, timeouts or usual, None)
         call.wake = self._wake
-        self.connection.begin(call, params)
+        with _echoing():
+            self.connection.begin(call, params)
         exchange = self._label(purpose)
         self._timers[exchange] = call
         return exchange
@@ -153,6 +175,7 @@ class Driver:
         return self._label(purpose)
 
     def _label(self, purpose: str) -> Exchange:
+        self._check_open()
         exchange = self.t.sent[-1]
         exchange.purpose, exchange.owed = purpose, self.owed
         return exchange

@@ -35,6 +35,8 @@ def parse(line: bytes) -> tuple[Any, bool]:
     try:
         return orjson.loads(line), True
     except orjson.JSONDecodeError:
+        if b"{" not in line[:16]:
+            return NOT_JSON, False
         try:
             text = line.decode("utf-8-sig", "replace")
             return json.loads(text, parse_constant=_refuse_constant), False
@@ -56,6 +58,9 @@ class Event:
     session: str = ""
     kind: str = ""
     """The `sessionUpdate` tag."""
+    message_id: str = ""
+    is_plain: bool = False
+    """Whether it is an update with just the right members, as nearly all traffic is."""
     replayed: bool = False
     kept: Json | None = None
     """The parsed message. Chunks, which come by the million, are parsed again when needed."""

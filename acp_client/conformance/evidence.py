@@ -20,9 +20,10 @@ class Excerpter:
         self._t = transcript
         self._masker = Masker(self._mask)
         self._cleaned: dict[Event, str] = {}
-        self._requests = {
-            call.response: call.request for call in transcript.sent + transcript.asked
-        }
+        exchanges = transcript.sent + transcript.asked
+        self._causes: dict[Event | None, tuple[Event | None, ...]]
+        self._causes = {call.response: (call.request,) for call in exchanges}
+        self._causes |= {turn.end: (turn.call.request, turn.cancel) for turn in transcript.turns}
         for call in transcript.calls(*_SETUP):  # the masker learns from these what to look for
             self._text(call.request)
             self._text(call.last)
@@ -38,9 +39,8 @@ class Excerpter:
         shown = [event]
         if fault:
             shown = self._t.events[max(0, event.index - _BEFORE) : event.index + _AFTER + 1]
-            request = self._requests.get(event)
-            if request and request not in shown:
-                shown.insert(0, request)
+            causes = [each for each in self._causes.get(event, ()) if each and each not in shown]
+            shown = causes + shown
         lines = tuple(self._line(each, each is event, bool(fault)) for each in shown)
         return Evidence(self._t.name, event.index + 1, self.clean(fault), lines)
 

@@ -58,17 +58,14 @@ def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
     return []
 
 
-def _unfinished(transcripts: Sequence[Transcript], probes: Sequence[ProbeResult]) -> list[str]:
-    found = [
-        f"The {p.name} probe was stopped. {p.detail}" for p in probes if p.outcome == "overran"
-    ]
+def _no_turn(transcripts: Sequence[Transcript]) -> list[str]:
     turns = [turn for t in transcripts for turn in t.turns]
     turns = [turn for turn in turns if turn.call.purpose in ("", "step", "prompt.text")]
     settled = [turn for turn in turns if turn.is_settled]
     if settled and not any(turn.completed for turn in turns):
         call = settled[0].call
-        found.append(f"No turn was completed. {'' if call.ok else call.outcome}".strip())
-    return found
+        return [f"No turn was completed. {'' if call.ok else call.outcome}".strip()]
+    return []
 
 
 def judge(
@@ -84,7 +81,10 @@ def judge(
         for rule in RULES
         if version in rule.levels
     )
-    blockers = obstacles(transcripts, version) or _unfinished(transcripts, probes)
+    blockers = [
+        f"The {p.name} probe was stopped. {p.detail}" for p in probes if p.outcome == "overran"
+    ]
+    blockers += obstacles(transcripts, version) or _no_turn(transcripts)
     if not blockers and probes and all(p.outcome != "finished" for p in probes):
         blockers = ["No probe got to its end."]
     known = greeted or next((t for t in transcripts if t.handshake), transcripts[0])

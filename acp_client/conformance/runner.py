@@ -18,11 +18,11 @@ from ..connect import open_connection
 from ..errors import ConfigError, ConnectionClosed
 from ..launch import resolve
 from ..options import Agent, ClientOptions
-from ..text import mask, printable
 from ..timeouts import Setting, Timeouts, check_names
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .driver import Abandoned, Driver, Setup
+from .evidence import Excerpter
 from .judge import judge, obstacles
 from .probes import LOGOUT, PROBES, Probe
 from .probes.base import Step
@@ -107,8 +107,8 @@ class Run:
             trio.move_on_after(deadline.seconds) as scope,
         ):
             for step in probe.steps:
-                if why := await self._step(probe, step, Path(folder).resolve()):
-                    result = ProbeResult(probe.name, "abandoned", why)
+                result = await self._step(probe, step, Path(folder).resolve())
+                if result.outcome != "finished":
                     break
         if scope.cancelled_caught:
             why = f"It did not end within {deadline.seconds:g} s ({deadline})."
@@ -117,10 +117,9 @@ class Run:
         if progress := self._setup.options.get("progress"):
             progress(result, len(self._results), len(self._probes))
 
-    async def _step(self, probe: Probe, step: Step, folder: Path) -> str:
-        """Return why the step could not go on, if it could not."""
+    async def _step(self, probe: Probe, step: Step, folder: Path) -> ProbeResult:
         if step is not probe.steps[0] and not any(folder.iterdir()):
-            return ""  # the step before left nothing to pick up
+            return ProbeResult(probe.name, "finished")  # the step before left nothing to pick up
         transcript = Transcript(probe.name, self._medium, self._setup.version)
         self._transcripts[probe].append(transcript)
         transport, self._spare = self._spare or self._make_transport(), None
@@ -137,10 +136,13 @@ class Run:
                     await tidy(driver)
                 except (Abandoned, ConnectionClosed) as error:
                     why = str(error)
+                if driver.flooded:
+                    return ProbeResult(probe.name, "overran", driver.flooded)
                 await shut_down(driver, abandoned=bool(why))
         except ConnectionClosed as error:
             why = str(error)
-        return mask(printable(why), transcript.secrets)
+        detail = why and Excerpter(transcript).clean(why)
+        return ProbeResult(probe.name, "abandoned" if why else "finished", detail)
 
 
 def _medium(transport: Transport) -> Medium:

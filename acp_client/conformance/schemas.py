@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..errors import ConfigError
@@ -78,6 +78,7 @@ def update_kinds(version: int) -> frozenset[str]:
     return frozenset(tag for branch in branches for _, tag in _tags(branch))
 
 
+@lru_cache(1024)
 def _definition(version: int, method: str, form: str) -> str | None:
     part: Literal["params", "result"] = "result" if form == "response" else "params"
     return wire.definition(version, method, part, True, notification=form == "notification")

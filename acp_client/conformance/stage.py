@@ -77,6 +77,13 @@ class Stage:
         for method, handler in handlers.items():
             self._serve(method, attrs.evolve(handler, function=self._guarded(handler.function)))
 
+    def stop_holding(self) -> None:
+        """Answer further requests as cancelled, where they would have been held."""
+        if self.permission == "hold":
+            self.permission = "cancel"
+        if self.elicitation == "hold":
+            self.elicitation = "cancel"
+
     def release(self) -> None:
         """Answer the held requests as cancelled."""
         self._released.set()

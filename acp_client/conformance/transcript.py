@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from itertools import islice
 from sys import intern
 from typing import Any, Literal
 
@@ -16,6 +17,8 @@ from .raw import Json, dig, is_on, obj, objects, show, string
 
 Medium = Literal["stdio", "memory", "websocket", "http", "recording"]
 
+_PLAIN = {"jsonrpc", "method", "params"}
+_MOST_OPEN = 100  # turns of one session that a single message can affect
 _FEATURES = {
     "load": ("loadSession", "session"),
     "resume": ("sessionCapabilities.resume", "session"),
@@ -152,6 +155,7 @@ class Transcript:
         event.form = "request" if "id" in message else "notification"
         self._by_name[event.inbound, event.method].append(event)
         if event.inbound and event.method == "session/update":
+            event.is_plain = message.keys() == _PLAIN and message["jsonrpc"] == "2.0"
             self._add_update(event, obj(params.get("update")))
         if event.form == "request":
             exchange = Exchange(event)
@@ -190,7 +194,7 @@ class Transcript:
     def _note_cancel(self, event: Event, params: Json) -> None:
         stopped: list[Span | None] = []
         if event.method in ("session/cancel", "session/close", "session/delete"):
-            stopped += self._open.get(event.session, ())
+            stopped += islice(self._open.get(event.session, ()), _MOST_OPEN)
         elif event.method == "$/cancel_request":
             stopped += map(
                 self._spans.get, self._pending.get((False, id_key(params.get("requestId"))), ())
@@ -201,6 +205,7 @@ class Transcript:
 
     def _add_update(self, event: Event, update: Json) -> None:
         kind = event.kind = intern(string(update.get("sessionUpdate")))
+        event.message_id = intern(string(update.get("messageId")))
         self._by_kind[kind].append(event)
         # A child's history is replayed within that of its root.
         announced = self.children.get(event.session)
@@ -220,7 +225,7 @@ class Transcript:
 
     def _add_state(self, event: Event, update: Json) -> None:
         state, reason = update.get("state"), string(update.get("stopReason"))
-        for turn in list(self._open.get(event.session, ())):
+        for turn in list(islice(self._open.get(event.session, ()), _MOST_OPEN)):
             if turn.queued and not turn.call.ok:
                 break  # still held, so this state is that of earlier work
             if state in ("running", "requires_action"):

@@ -7,10 +7,22 @@ from pathlib import Path
 import pytest
 
 from acp_client import ConfigError
-from acp_client.conformance import RULES, Prompts, check, check_async, table
+from acp_client.conformance import RULES, Prompts, check, check_async, driver, table
 from acp_client.conformance.probes import PROBES
 from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
-from fixtures.reference_agent.edits import after, body, cut, die, drop, fail, late, on, put, refuse
+from fixtures.reference_agent.edits import (
+    after,
+    before,
+    body,
+    cut,
+    die,
+    drop,
+    fail,
+    late,
+    on,
+    put,
+    refuse,
+)
 from fixtures.reference_agent.memory import InMemory, serve
 from fixtures.remote_server import remote_server
 
@@ -105,6 +117,17 @@ def test_a_turn_that_chatters_for_ever_is_ended_by_the_deadline():
     assert report["rpc.answered"].verdict == "pass"
 
 
+def test_a_flood_is_stopped(monkeypatch):
+    monkeypatch.setattr(driver, "MOST_LINES", 500)
+    report = check_in_memory(on("session/new=", before(b"y\n" * 1000)), probes=["handshake"])
+    assert report.probes[0].outcome == "overran" and "500 lines" in report.blockers[0]
+
+
+def test_an_id_that_cannot_be_sent_back_stops_only_the_probe():
+    report = check_in_memory(on("session/new=", put("sessionId", "\ud800")), probes=["prompts"])
+    assert "cannot be sent back" in report.probes[0].detail and not report.conformant
+
+
 def test_a_slow_agent_is_not_cut_off():
     slow = on("initialize= session/new= session/prompt=", late(29))
     report = check_in_memory(slow, probes=["handshake", "content", "settings"])
@@ -130,6 +153,14 @@ def test_a_cancel_that_loses_to_the_end_of_the_turn_is_no_failure():
 def test_an_agent_that_ignores_a_cancel_fails():
     report = check_in_memory(on("<session/cancel", drop), probes=["cancel"])
     assert report["cancel.stop-reason"].verdict == "fail"
+
+
+def test_an_agent_that_gives_up_after_a_request_that_came_too_early_fails_no_must_rule():
+    report = check_in_memory(
+        on("refuse:not-initialized", lambda a, m: a.emit(m) or die(a, m)),
+        probes=["handshake", "early"],
+    )
+    assert report.conformant and report.probes[1].outcome == "abandoned"
 
 
 def test_dying_of_malformed_input_fails_no_must_rule():

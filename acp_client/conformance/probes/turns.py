@@ -71,7 +71,8 @@ async def stop(d: Driver, turn: Turn) -> None:
     """Cancel a turn, and wait for a time that its chatter does not extend."""
     if turn.end is None:
         d.notify("session/cancel", {"sessionId": turn.session})
-        if d.version == 1:
+        d.stage.stop_holding()
+        if d.version == 1:  # in v2 it is for the agent to withdraw what is open
             d.stage.release()
         await ended(d, turn)
     await d.finish(turn)

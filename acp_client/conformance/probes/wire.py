@@ -35,7 +35,7 @@ async def early(d: Driver) -> None:
     d.owed = False
     startup = Timeouts(d.setup.timeouts.startup)
     await d.wait(d.send("session/new", d.setup_params(), "error.before-initialize", startup))
-    await d.initialize()
+    await d.initialize(purpose="step")
 
 
 async def errors(d: Driver) -> None:
@@ -107,7 +107,8 @@ async def framing(d: Driver) -> None:
     for lines, purpose in (
         ([b"\n"], "blank-input"),
         ([b"this is not JSON\n"], "survives-bad-json"),
-        ([b"42\n", b"null\n", batch], "survives-non-message"),
+        ([b"42\n", b"null\n"], "survives-non-message"),
+        ([batch], "survives-non-message"),
     ):
         for line in lines:
             await d.connection.send_raw(line)

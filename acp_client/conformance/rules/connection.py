@@ -72,7 +72,8 @@ def agent_info(t: Transcript) -> Findings:
 @initialize.rule("note", v2="should", on=ORDERED)
 def silent_before(t: Transcript) -> Findings:
     """The agent calls nothing before its `initialize` result. Hold notifications until then."""
-    if first := next((call for call in t.calls("initialize") if call.ok), None):
+    first = next((call for call in t.calls("initialize") if call.ok), None)
+    if first and t.sent[0].method == "initialize":
         for event in t.received:
             if event.index > first.last.index:
                 break

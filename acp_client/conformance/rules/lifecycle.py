@@ -23,7 +23,7 @@ _TERMINAL = ("terminal_update", "terminal_output_chunk")
 def _echoes(t: Transcript) -> Iterator[tuple[Turn, list[Event]]]:
     found: dict[tuple[str, str], list[Event]] = {}
     for event in t.live(*USER_KINDS):
-        found.setdefault((event.session, string(event.update.get("messageId"))), []).append(event)
+        found.setdefault((event.session, event.message_id), []).append(event)
     for turn in t.turns:
         if turn.end and (name := string(turn.call.result.get("messageId"))):
             yield turn, found.get((turn.session, name), [])

@@ -27,7 +27,7 @@ def _text(events: list[Event], kinds: tuple[str, ...]) -> str:
     messages: dict[str, list[str]] = {}
     for event in events:
         if event.kind in kinds and "content" in event.update:
-            pieces = messages.setdefault(string(event.update.get("messageId")), [])
+            pieces = messages.setdefault(event.message_id, [])
             if not event.kind.endswith("_chunk"):
                 pieces.clear()
             pieces.append(event.text)

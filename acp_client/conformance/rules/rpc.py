@@ -37,7 +37,7 @@ def _is_removed(t: Transcript, method: str) -> bool:
 def version_member(t: Transcript) -> Findings:
     """Every message has `"jsonrpc": "2.0"`. Add it to responses and notifications too."""
     for event in t.received:
-        given = event.message.get("jsonrpc")
+        given = "2.0" if event.is_plain else event.message.get("jsonrpc")
         yield event, given != "2.0" and f"jsonrpc is {show(given)}."
 
 
@@ -45,7 +45,7 @@ def version_member(t: Transcript) -> Findings:
 def no_extra_members(t: Transcript) -> Findings:
     """A message has only the members that JSON-RPC defines. Put your own in `params._meta`."""
     for event in t.received:
-        extra = event.message.keys() - _MEMBERS
+        extra = () if event.is_plain else event.message.keys() - _MEMBERS
         yield event, bool(extra) and f"{show(min(extra))} is not a JSON-RPC member."
 
 

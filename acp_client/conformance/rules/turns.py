@@ -160,8 +160,7 @@ def id_not_reused(t: Transcript) -> Findings:
     owners: dict[tuple[str, str], Turn] = {}
     for turn in t.turns:
         for event in turn.updates if not turn.queued else ():
-            has_id = event.kind == "agent_message_chunk" and b'"messageId"' in event.line
-            if has_id and (given := string(event.update.get("messageId"))):
+            if event.kind == "agent_message_chunk" and (given := event.message_id):
                 old = owners.setdefault((turn.session, given), turn) is not turn
                 yield event, old and f"{show(given)} belongs to an earlier turn."
 
@@ -170,12 +169,11 @@ def id_not_reused(t: Transcript) -> Findings:
 def chunks_share_id(t: Transcript) -> Findings:
     """The chunks of one message share its `messageId`. A new id starts a new message."""
     for turn in t.turns:
-        run: list[Event] = []
-        for event in turn.updates[:1000]:
-            run = [*run[-3:], event] if event.kind == "agent_message_chunk" else []
-            if len(run) == 4 and event.update.get("messageId"):
-                ids = {string(chunk.update.get("messageId")) for chunk in run}
-                yield event, len(ids) == 4 and "Four chunks in a row have four ids."
+        run: list[str] = []
+        for event in turn.updates:
+            run = [*run[-3:], event.message_id] if event.kind == "agent_message_chunk" else []
+            if len(run) == 4 and event.message_id:
+                yield event, len(set(run)) == 4 and "Four chunks in a row have four ids."
 
 
 def _stopped(t: Transcript, method: str = "session/cancel") -> Iterator[Turn]:
