@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections import deque
+from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 
-from .errors import AcpError, ConnectionClosed, SessionStuck
+from .errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
 from .protocol import models
 from .protocol.convert import decode_update
+from .protocol.dialect import Ending, Raw
 from .rpc.call import Request
 from .rpc.clock import Alarm
 from .state import Folder, SessionState
@@ -50,7 +51,11 @@ class Channel:
         self.session: Session | None = None
         self.parent: Channel | None = None
         self.children: dict[str, Channel] = {}
+        self.descendants: dict[str, Channel] = {}
+        """Every subagent below a top session, oldest first. Its subagents share this table."""
         self.can_cancel = True
+        self.was_cancelled = False
+        """Whether the last work was cancelled, and none has begun since."""
         self.restored = False
         self.reports_running = False
         self.feeds: tuple[Listener, ...] = ()
@@ -58,10 +63,11 @@ class Channel:
         self.halves: Halves | None = None
         self.stuck: SessionStuck | None = None
         self.closed: AcpError | None = None
-        self._queue: deque[TurnCall] = deque()
+        self._queue: OrderedDict[TurnCall, None] = OrderedDict()
         self._decoders = link.dialect.update_decoders(self.state.history.is_announced)
         self._folders: dict[type, Folder] = {}
-        self._replayed: trio.Event | None = None
+        self._replay_is_over = False
+        self._replay_spell: trio.Event | None = None
 
     def deliver(self, raw: Any, size: int) -> None:
         if self.halves is not None:
@@ -101,7 +107,7 @@ class Channel:
         if self.turn is None:
             self.turn = turn
         else:
-            self._queue.append(turn)
+            self._queue[turn] = None
 
     def retire(self, turn: TurnCall) -> None:
         if turn is self.turn:
@@ -109,23 +115,26 @@ class Channel:
             if self.stuck is not None and self.closed is None:
                 self.stuck = None
                 self.link.runaways.discard(self)
-            self.turn = self._queue.popleft() if self._queue else None
+            self.turn = self._queue.popitem(last=False)[0] if self._queue else None
             if self.turn is not None:
                 self.turn.wake()
             elif self.closed is not None:
                 self.link.router.close(self, self.closed)
-        elif turn in self._queue:
-            self._queue.remove(turn)
+        else:
+            self._queue.pop(turn, None)
 
     @property
     def is_cancelling(self) -> bool:
-        """Whether this session, or one above it, has a cancelled turn that has not ended."""
+        """Whether a request that comes now belongs to cancelled work."""
+        if self.was_cancelled and not self.state.background:
+            return True
         channel: Channel | None = self
         while channel is not None and not (channel.turn and channel.turn.cancelled):
             channel = channel.parent
         return channel is not None
 
     def cancel_work(self) -> None:
+        self.was_cancelled = self.parent is None
         self.connection.post("session/cancel", {"sessionId": self.id})
         # Background work survives a cancel, so while there is any the agent says what to drop.
         if not self.state.background:
@@ -151,37 +160,56 @@ class Channel:
         turn.fail_caller(copy.copy(stuck), discard=True)
         self._fail_queue(stuck)
         if can_close:
-            request = Request(self.connection, "session/close", self.timeouts, self.id)
-            self.connection.begin(request, {"sessionId": self.id})
+            self.send_close({}, self.timeouts)
             link.router.close(self, stuck)
             turn.failed(stuck)
         if is_last:
             self.connection.close(ConnectionClosed(f"{happened} {remedy}"))
 
-    async def wait_for_replay(self) -> None:
+    async def wait_for_replay(self, seconds: float) -> None:
         """Wait out replay that trails the load's result, which would pass for the next answer."""
-        connection, limits = self.connection, self.connection.limits
-        if self._replayed is not None or self.closed is not None:
-            return
-        self._replayed = replayed = trio.Event()
-        quiet = limits.replay_settle_seconds
-        if self.link.dialect.marks_replay_end or not self.state.history.entries:
-            quiet *= _SPELLS_FOR_A_MISSING_REPLAY
-        alarm = Alarm(replayed.set, silence=quiet, deadline=limits.handler_seconds, key=self.id)
-        connection.timer.start(alarm)
-        connection.flow.demand(alarm)
-        try:
-            await replayed.wait()
-        finally:
-            connection.timer.stop(alarm)
-            connection.flow.satisfied(alarm)
+        connection, history = self.connection, self.state.history
+        give_up_at = trio.current_time() + min(seconds, connection.limits.handler_seconds)
+        extent = None
+        while extent != history.extent and not self._replay_is_over:
+            extent, quiet = history.extent, connection.limits.replay_settle_seconds
+            if self.link.dialect.marks_replay_end or not history.entries:
+                quiet *= _SPELLS_FOR_A_MISSING_REPLAY
+            if (left := give_up_at - trio.current_time()) <= 0:
+                return
+            self._replay_spell = trio.Event()
+            alarm = Alarm(self._replay_spell.set, deadline=min(quiet, left))
+            connection.timer.start(alarm)
+            connection.flow.demand(alarm)
+            try:
+                await self._replay_spell.wait()
+            finally:
+                connection.timer.stop(alarm)
+                connection.flow.satisfied(alarm)
 
     def forget_child_activity(self) -> None:
         """What replay said of subagents is history."""
-        for child in self.children.values():
+        for child in self.descendants.values():
             child.can_cancel = False
             child.state.set_activity(None)
-            child.forget_child_activity()
+
+    def forget(self) -> None:
+        """Close on this side. A turn keeps its cancel's grace, and drops the session as it ends."""
+        error = SessionClosed(f"Session {excerpt(self.id)} is closed.")
+        self.close(error)
+        if self.turn is not None:
+            self.turn.cancel()
+        else:
+            self.link.router.close(self, error)
+
+    def send_close(self, params: Raw, timeouts: Timeouts) -> Request:
+        def closed_there(result: object) -> None:
+            if self.turn is not None:
+                self.turn.ended(Ending("cancelled"))
+
+        request = Request(self.connection, "session/close", timeouts, self.id, closed_there)
+        self.connection.begin(request, {"sessionId": self.id, **params})
+        return request
 
     def close(self, error: AcpError) -> None:
         """Refuse all further use. A turn that is with the agent ends by its own call."""
@@ -193,17 +221,21 @@ class Channel:
             self.turn.failed(self._copy(error))
         if self.state.activity != "idle":
             self.state.reported_activity = "unknown"
-        if self._replayed is not None:
-            self._replayed.set()
+        self._end_replay()
         is_fault = isinstance(error, ConnectionClosed) and not self.connection.closed_here
         for feed in self.feeds:
             if self.turn is None or feed is not self.turn.feed:
                 self.detach(feed)
                 feed.end(self._copy(error) if is_fault else None)
 
+    def _end_replay(self) -> None:
+        self._replay_is_over = True
+        if self._replay_spell is not None:
+            self._replay_spell.set()
+
     def _fail_queue(self, error: AcpError) -> None:
         while self._queue:
-            self._queue.popleft().failed(self._copy(error))
+            self._queue.popitem(last=False)[0].failed(self._copy(error))
 
     def _copy(self, error: AcpError) -> AcpError:
         from_connection = error is self.connection.error
@@ -214,9 +246,9 @@ class Channel:
             self.link.router.update_child(self, update)
         elif update.session_update == "replay_complete":
             self.forget_child_activity()
-            self._replayed = self._replayed or trio.Event()
-            self._replayed.set()
+            self._end_replay()
         else:
             if self.turn is not None and self.turn.sent:
                 self.turn.observe(update)
-            self.reports_running |= self.state.reported_activity == "running"
+            if getattr(update, "state", None) == "running":
+                self.reports_running, self.was_cancelled = True, False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from .text import as_text, excerpt
@@ -68,9 +68,11 @@ class RequestTimeout(AcpError, TimeoutError):
 class RpcError(AcpError):
     """An error response. Raise one in a handler to send it."""
 
-    def __init__(self, code: int, message: str, data: Any = None) -> None:
-        detail = "" if data is None else f": {excerpt(as_text(data), 2000)}"
-        super().__init__(f"{excerpt(message, 2000)} (code {code}){detail}")
+    def __init__(
+        self, code: int, message: str, data: Any = None, *, mask: Callable[[str], str] = str
+    ) -> None:
+        detail = "" if data is None else f": {excerpt(mask(as_text(data)), 2000)}"
+        super().__init__(f"{excerpt(mask(message), 2000)} (code {code}){detail}")
         self.code = code
         self.message = message
         self.data = data
@@ -79,8 +81,8 @@ class RpcError(AcpError):
 class AuthRequired(RpcError):
     """The agent wants a sign-in, by one of `methods`."""
 
-    def __init__(self, message: str, data: Any, methods: Sequence[AuthMethod]) -> None:
-        super().__init__(AUTH_REQUIRED, message, data)
+    def __init__(self, refusal: RpcError, methods: Sequence[AuthMethod]) -> None:
+        super().__init__(AUTH_REQUIRED, refusal.message, refusal.data)
         self.methods = list(methods)
         offered = [
             f"{excerpt(getattr(method, 'id', '?'))} ({excerpt(getattr(method, 'name', '?'))})"
@@ -91,7 +93,7 @@ class AuthRequired(RpcError):
             if offered
             else "The agent offers no sign-in method: sign in with its own command, or set its key."
         )
-        self.args = (f"{self.args[0]}\n{advice}",)
+        self.args = (f"{refusal}\n{advice}",)
 
 
 class ProtocolError(AcpError):

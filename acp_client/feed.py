@@ -83,10 +83,11 @@ class Feed:
 
     async def _sleep(self) -> None:
         self._mark = -1
-        self._arrival = arrival = self._arrival or trio.Event()
+        if self._arrival is None:
+            self._arrival = trio.Event()
         self._flow.demand(self)
         try:
-            await arrival.wait()
+            await self._arrival.wait()
         finally:
             self._flow.satisfied(self)
 

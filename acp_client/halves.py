@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from .text import as_text
+
 if TYPE_CHECKING:
     from .channel import Channel
 
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 def _text_block(update: Any) -> dict[str, Any] | None:
     block = update.get("content") if isinstance(update, dict) else None
     is_text = isinstance(block, dict) and isinstance(block.get("text"), str)
-    return block if is_text and str(update.get("sessionUpdate")).endswith("_chunk") else None
+    return block if is_text and as_text(update.get("sessionUpdate")).endswith("_chunk") else None
 
 
 class Halves:

@@ -27,7 +27,12 @@ class TurnRecord:
 
     def __init__(self) -> None:
         self.answer: list[Message] = []
-        self.tool_calls: dict[str, ToolCallState] = {}
+        self.tool_calls: list[ToolCallState] = []
+        self.by_id: dict[str, ToolCallState] = {}
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return sum(message.size for message in self.answer), len(self.tool_calls)
 
 
 class History:
@@ -45,6 +50,11 @@ class History:
         self._turn = 0
         self._open: Message | None = None  # where the last chunk went
         self._unechoed: Message | None = None  # our prompt, until the agent reports it itself
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """A value that changes whenever the history grows."""
+        return len(self.entries) + self.dropped, self._room
 
     def begin_turn(self, text: str, attachments: list[ContentBlock], size: int) -> TurnRecord:
         self._turn += 1
@@ -106,8 +116,8 @@ class History:
 
     def start_tool_call(self, update: models.ToolCall, size: int) -> None:
         call = self.tool_calls.get(update.tool_call_id)
-        # Some agents number their calls afresh in each turn.
-        if call is None or call.turn != self._turn:
+        # Some agents number their calls afresh in each turn, or in each step of it.
+        if call is None or call.turn != self._turn or (call.announced and not call.is_open):
             call = self._new_tool_call(update.tool_call_id, size)
             call.apply(update)
         else:
@@ -122,11 +132,23 @@ class History:
         call.announced = True
 
     def merge_tool_call(self, update: models.ToolCallUpdate, size: int) -> ToolCallState:
-        call = self.tool_calls.get(update.tool_call_id) or self._tool_call(update.tool_call_id)
+        call = self._tool_call(update.tool_call_id)
         call.apply(update)
         if size > call.size:
             self._resize(call, size)
         return call
+
+    def ask_about(
+        self, update: models.ToolCallUpdate, size: int, in_background: bool
+    ) -> ToolCallState:
+        """Merge a permission request's call, but never into an old one that had the same id.
+
+        It would inherit that call's kind, and a policy might approve a command as a read.
+        """
+        call = self._find_tool_call(update.tool_call_id)
+        if call and not (call.is_open and (call.turn == self._turn or in_background)):
+            self._new_tool_call(update.tool_call_id, 0)
+        return self.merge_tool_call(update, size)
 
     def extend_tool_call(self, chunk: models.ToolCallContentChunk, size: int) -> None:
         call = self._tool_call(chunk.tool_call_id)
@@ -183,7 +205,7 @@ class History:
     def _find_tool_call(self, tool_call_id: str) -> ToolCallState | None:
         call = self.tool_calls.get(tool_call_id)
         if call is None and self.record is not None:
-            return self.record.tool_calls.get(tool_call_id)
+            return self.record.by_id.get(tool_call_id)
         return call
 
     def _tool_call(self, tool_call_id: str) -> ToolCallState:
@@ -193,7 +215,8 @@ class History:
         call = self.tool_calls[tool_call_id] = ToolCallState(tool_call_id)
         call.turn = self._turn
         if self.record is not None:
-            self.record.tool_calls[tool_call_id] = call
+            self.record.tool_calls.append(call)
+            self.record.by_id[tool_call_id] = call
         self._add(call, size)
         return call
 

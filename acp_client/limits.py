@@ -12,7 +12,7 @@ class Limits:
 
     max_message_bytes: int = 128 * MIB
     """The largest message. A larger one from the agent closes the connection."""
-    max_unsent_bytes: int = 512 * MIB
+    max_unsent_bytes: int = 256 * MIB
     """Output that may wait for an agent that is not reading, before the connection closes."""
     max_agent_requests: int = 4096
     """Requests from the agent that are served at one time. Further ones are refused."""

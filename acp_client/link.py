@@ -13,7 +13,7 @@ from .agents.quirks import quirks_of
 from .entries import ToolCallState
 from .errors import AUTH_REQUIRED, INVALID_PARAMS, AcpError, AuthRequired, RpcError
 from .host.permissions import CANCELLED, PermissionRequest, answer, deny_all
-from .options import CallOptions
+from .options import CallOptions, apply_options
 from .protocol import models
 from .protocol.convert import DecodeError, decode
 from .protocol.dialect import Dialect, decode_optional, decode_result
@@ -21,7 +21,7 @@ from .protocol.keys import session_id_of
 from .protocol.negotiation import Offer, choose_dialect, initialize_params, may_retry_as_v1
 from .router import Router
 from .rpc.handler import Handler
-from .timeouts import Timeouts, check_names, timers_in
+from .timeouts import Timeouts
 
 if TYPE_CHECKING:
     from .channel import Channel
@@ -96,10 +96,7 @@ class Link:
         then: Callable[[Any], Any] | None = None,
     ) -> Any:
         """Like `call`, with a user's options laid over `timeouts` and `params`."""
-        check_names("The call", options, CallOptions)
-        if (meta := options.get("meta")) is not None:
-            params = {**params, "_meta": dict(meta)}
-        return await self.call(method, params, timeouts.for_call(timers_in(options)), then)
+        return await self.call(method, *apply_options(params, timeouts, options), then)
 
     async def set_title(
         self, session_id: str, title: str, timeouts: Timeouts, options: CallOptions
@@ -117,9 +114,7 @@ class Link:
     def typed(self, error: AcpError) -> AcpError:
         if not isinstance(error, RpcError) or error.code != AUTH_REQUIRED:
             return error
-        typed = AuthRequired(error.message, error.data, self.dialect.auth_methods())
-        typed.args = (self.connection.mask(str(typed)),)
-        return typed
+        return AuthRequired(error, self.dialect.auth_methods())
 
     def release(self, session_id: str) -> None:
         """Stop a closed session's terminals, in the background."""
@@ -132,6 +127,7 @@ class Link:
         handlers, routes = connection.server.handlers, connection.reader.routes
         routes["session/update"] = router.deliver
         routes["auth/status_update"] = self._note_auth_status
+        connection.server.key_of = router.key_to_hold
         connection.reader.mend = router.mend
         connection.on_close.append(lambda: router.close_all(connection.closing_error()))
         served = {"session/request_permission": Handler(self._permission, math.inf, CANCELLED)}
@@ -192,7 +188,8 @@ class Link:
         except DecodeError as error:
             raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
         if channel is not None and subject.tool_call_id:
-            call = channel.state.history.merge_tool_call(subject, _REQUEST_SIZE).snapshot()
+            in_background = subject.tool_call_id in channel.state.background_tool_calls
+            call = channel.state.history.ask_about(subject, _REQUEST_SIZE, in_background).snapshot()
         else:
             call = ToolCallState(subject.tool_call_id)
             call.apply(subject)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .timeouts import TimerOptions
+from .timeouts import Timeouts, TimerOptions, check_names, timers_in
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -62,3 +62,15 @@ class SessionOptions(CallOptions, total=False):
     mcp_servers: Sequence[McpServer | Mapping[str, object]]
     system_prompt: str | None
     system_prompt_mode: Literal["append", "override"]
+
+
+def apply_options(
+    params: dict[str, Any], timeouts: Timeouts, options: CallOptions
+) -> tuple[dict[str, Any], Timeouts]:
+    """Lay one call's options over its params and its inherited timers."""
+    if not options:
+        return params, timeouts
+    check_names("The call", options, CallOptions)
+    if (meta := options.get("meta")) is not None:
+        params = {**params, "_meta": dict(meta)}
+    return params, timeouts.for_call(timers_in(options))

@@ -13,7 +13,6 @@ from .protocol import models
 from .protocol.convert import DecodeError, decode_as, encode
 
 if TYPE_CHECKING:
-    from .options import Meta
     from .protocol.dialect import Dialect, Raw
     from .protocol.features import Feature
 
@@ -31,8 +30,7 @@ class PreparedPrompt(NamedTuple):
     size: int
 
 
-def prepare(prompt: Prompt, meta: Meta | None, dialect: Dialect) -> PreparedPrompt:
-    params: Raw = {} if meta is None else {"_meta": dict(meta)}
+def prepare(prompt: Prompt, params: Raw, dialect: Dialect) -> PreparedPrompt:
     if isinstance(prompt, str):
         params["prompt"] = [{"type": "text", "text": prompt}]
         return PreparedPrompt(params, prompt, [], len(prompt))

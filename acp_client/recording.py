@@ -22,7 +22,7 @@ import orjson
 import trio
 
 from .errors import AcpError
-from .text import MASK, excerpt, is_secret_name
+from .text import MASK, as_text, excerpt, is_secret_name
 from .text import mask as mask_text
 
 logger = logging.getLogger("acp_client")
@@ -278,7 +278,7 @@ def _read_line(line: bytes, offset: float, name: str) -> Record | None:
     if entry.get("format") == FORMAT:
         if entry["version"] != VERSION:
             raise RecordingError(
-                f"{name} has recording format {excerpt(str(entry['version']))}, and this release "
+                f"{name} has recording format {excerpt(as_text(entry['version']))}, and this release "
                 f"reads format {VERSION}. Upgrade acp-client-sdk to open it."
             )
         return None

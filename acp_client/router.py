@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -34,7 +36,8 @@ class Router:
     def __init__(self, link: Link) -> None:
         self.channels: dict[str, Channel] = {}
         self._link = link
-        self._setups: list[Workspace] = []  # of sessions whose id we do not know yet
+        self._setups: dict[Workspace, None] = {}  # of sessions whose id we do not know yet
+        self._setup_roots: Counter[Path] = Counter()
         self._early: dict[str, Channel] = {}  # traffic that may prove to be theirs
         self._closed: dict[str, None] = {}
 
@@ -63,12 +66,18 @@ class Router:
         has_room = len(self._early) < len(self._setups) + _SPARE_EARLY_SESSIONS
         if channel is None and self._setups and has_room and session_id not in self._closed:
             # Until the result says which set-up it is, it may touch only what all of them may.
-            roots = set.intersection(*(set(setup.roots) for setup in self._setups))
-            workspace = attrs.evolve(self._setups[0], session_id=session_id, roots=tuple(roots))
+            some = next(reversed(self._setups))
+            roots = [root for root in some.roots if self._setup_roots[root] == len(self._setups)]
+            workspace = attrs.evolve(some, session_id=session_id, roots=tuple(roots))
             channel = Channel(self._link, workspace, self._link.connection.timeouts)
             self._early[session_id] = channel
             self._link.connection.timer.clock.parents[session_id] = UNNAMED
         return channel
+
+    def key_to_hold(self, params: Any) -> str | None:
+        """A request for a session that we do not know might be what any turn is waiting for."""
+        channel = self.find(params)
+        return channel.id if channel else None
 
     def was_closed(self, params: Any) -> bool:
         return session_id_of(params) in self._closed
@@ -87,12 +96,15 @@ class Router:
     @contextmanager
     def expecting(self, workspace: Workspace) -> Iterator[None]:
         """Keep the traffic of unknown sessions while a request that creates one is pending."""
-        self._setups.append(workspace)
+        self._setups[workspace] = None
+        self._setup_roots.update(workspace.roots)
         try:
             yield
         finally:
-            self._setups.remove(workspace)
+            del self._setups[workspace]
+            self._setup_roots.subtract(workspace.roots)
             if not self._setups:
+                self._setup_roots.clear()
                 for channel in list(self._early.values()):
                     logger.warning("Traffic for the unknown session %s", excerpt(channel.id))
                     self.close(channel, SessionClosed("The session was never set up."))
@@ -113,7 +125,7 @@ class Router:
 
     @contextmanager
     def restoring(self, workspace: Workspace, timeouts: Timeouts) -> Iterator[Channel]:
-        """Route a session's replay to a fresh channel. If that fails, any older one stays."""
+        """Route a session's replay to a fresh channel. If the agent refuses, an older one stays."""
         session_id = workspace.session_id
         older = self.channels.get(session_id)
         if older is not None and (older.turn is not None or older.session is None):
@@ -125,16 +137,16 @@ class Router:
         channel.restored = True
         try:
             yield channel
-        except BaseException:
+        except BaseException as error:
             self.close(channel, SessionClosed("The session could not be restored."))
-            if older is not None and self._link.connection.error is not None:
-                older.close(self._link.connection.error)
-            elif older is not None:
+            # After any other failure the replay may yet come, and would pass for an answer.
+            if older and isinstance(error, RpcError) and self._link.connection.error is None:
                 self._closed.pop(session_id, None)
-                self.channels[session_id] = older
+                self.channels[session_id], older = older, None
             raise
-        if older is not None:
-            older.close(SessionClosed("The session was loaded or resumed again: use the new one."))
+        finally:
+            if older is not None:
+                older.close(SessionClosed("The session was loaded or resumed again."))
 
     def update_child(self, parent: Channel, update: models.SubagentUpdate) -> None:
         child = parent.children.get(update.session_id) or self._add_child(parent, update.session_id)
@@ -162,6 +174,8 @@ class Router:
                     connection.timer.clock.parents.pop(member.id, None)
                     self._closed[member.id] = None
                     self._link.release(member.id)
+            if member.parent is not None:
+                member.descendants.pop(member.id, None)
             member.close(error)
         if channel.parent is not None:
             channel.parent.children.pop(channel.id, None)
@@ -177,12 +191,16 @@ class Router:
         if child_id in self.channels or child_id in clock.lineage(parent.id):
             logger.warning("The subagent %s has the id of another session.", excerpt(child_id))
             return None
-        if len(parent.children) >= _MAX_CHILDREN:
-            oldest = next(iter(parent.children.values()))
+        if len(parent.descendants) >= _MAX_CHILDREN:
+            spare = (c for c in parent.descendants.values() if not c.children and c is not parent)
+            if (oldest := next(spare, None)) is None:
+                logger.warning("Subagents are nested more than %d deep.", _MAX_CHILDREN)
+                return None
             self.close(oldest, SessionClosed(f"Only the last {_MAX_CHILDREN} subagents are kept."))
         # A child has its parent's roots, whatever directories it reports.
         child = parent.children[child_id] = self.adopt(child_id, parent.workspace, parent.timeouts)
-        child.parent, child.can_cancel = parent, False
+        child.parent, child.can_cancel, child.descendants = parent, False, parent.descendants
+        parent.descendants[child_id] = child
         clock.parents[child_id] = parent.id
         return child
 

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import trio
 
-from .errors import NOT_FOUND, NotSupported, ProtocolError, RpcError, SessionClosed
-from .options import CallOptions
+from .errors import NOT_FOUND, NotSupported, ProtocolError, RpcError
+from .options import CallOptions, apply_options
 from .prompt import Prompt, prepare
 from .protocol import models
-from .protocol.dialect import Ending
 from .state import SessionState, choices
 from .text import excerpt
-from .timeouts import Timeouts, check_names, timers_in
+from .timeouts import Timeouts
 from .turn import Turn, Updates
 from .turn_call import TurnCall
 
@@ -238,53 +237,29 @@ class Session:
         channel = self._channel
         if channel.closed is not None:
             return
+        self._check_not_child()
         advice = "session.forget() frees what this side holds."
         self._link.dialect.require("close", "closing a session", advice)
-        check_names("The call", options, CallOptions)
-        timeouts = self.timeouts.for_call(timers_in(options))
-        self._check_not_child()
-        self._shut()
-        try:
-            meta: CallOptions = {"meta": options.get("meta")}
-            await self._link.call_with("session/close", {"sessionId": self.id}, timeouts, meta)
-        except RpcError as error:
-            if error.code != NOT_FOUND:
-                raise
-        finally:
-            self._drop()
-        if channel.turn is not None:
-            channel.turn.ended(Ending("cancelled"))
+        params, timeouts = apply_options({}, self.timeouts, options)
+        channel.forget()
+        request = channel.send_close(params, timeouts)
+        await request.done.wait()  # if this is cancelled, the request goes on
+        if request.error and not (
+            isinstance(request.error, RpcError) and request.error.code == NOT_FOUND
+        ):
+            raise request.error
 
     async def forget(self) -> None:
         """Cancel the session's work and free it on this side only. Every agent allows this."""
         if self._channel.closed is None:
             self._check_not_child()
-            self._shut()
-            self._drop()
+            self._channel.forget()
         await trio.lowlevel.checkpoint()
-
-    def _shut(self) -> None:
-        channel = self._channel
-        channel.close(SessionClosed(f"Session {excerpt(self.id)} is closed."))
-        if channel.turn is not None:
-            channel.turn.cancel()
-
-    def _drop(self) -> None:
-        """A turn that is still with the agent keeps its grace, and drops the session as it ends."""
-        channel = self._channel
-        if channel.turn is not None:
-            channel.turn.abandon()
-        elif channel.closed is not None:
-            self._link.router.close(channel, channel.closed)
 
     def _turn(self, prompt: Prompt, options: CallOptions) -> TurnCall:
         self._check_not_child()
-        timeouts = self._channel.timeouts
-        if options:
-            check_names("The call", options, CallOptions)
-            timeouts = timeouts.for_call(timers_in(options))
-        prepared = prepare(prompt, options.get("meta"), self._link.dialect)
-        return TurnCall(self._channel, prepared, timeouts)
+        params, timeouts = apply_options({}, self._channel.timeouts, options)
+        return TurnCall(self._channel, prepare(prompt, params, self._link.dialect), timeouts)
 
     async def _call(
         self,

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import trio
+
 from .errors import ProtocolError
 from .host.workspace import Workspace
 from .options import SessionOptions, StrPath
@@ -70,9 +72,10 @@ async def set_up(
                     channel.forget_child_activity()
                 return finish(channel, result)
 
+            deadline_at = trio.current_time() + timeouts.deadline.seconds
             session = await link.call(method, params, timeouts, restored)
             if setup == "load":
-                await channel.wait_for_replay()
+                await channel.wait_for_replay(deadline_at - trio.current_time())
     if timeouts.silence is not link.connection.timeouts.silence:
         logger.info("Session timer: %s", timeouts.silence)
     return session

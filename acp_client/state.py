@@ -10,6 +10,8 @@ from .entries import AgentTerminal, Entry, Message, Role, ToolCallState
 from .history import History
 from .limits import Limits
 from .protocol import models
+from .protocol.dialect import decode_optional
+from .text import as_text
 
 if TYPE_CHECKING:
     from .protocol.dialect import Dialect, Raw
@@ -128,10 +130,14 @@ class SessionState:
         """The name of each model on offer, by id."""
         listed = (self.legacy_models or {}).get("availableModels")
         return self._names("model") or {
-            str(model["modelId"]): str(model.get("name", model["modelId"]))
+            model["modelId"]: as_text(model.get("name", model["modelId"]))
             for model in (listed if isinstance(listed, list) else ())
-            if isinstance(model, dict) and "modelId" in model
+            if isinstance(model, dict) and isinstance(model.get("modelId"), str)
         }
+
+    @property
+    def background_tool_calls(self) -> set[str]:
+        return {work.tool_call_id for work in self.background if hasattr(work, "tool_call_id")}
 
     def select_option(self, category: str) -> models.SessionConfigSelect | None:
         """Return the first select option of that category or, failing that, with that id."""
@@ -141,8 +147,6 @@ class SessionState:
 
     def set_up(self, result: Raw, dialect: Dialect) -> None:
         """Fold in the result of the request that made, loaded or resumed the session."""
-        from .protocol.dialect import decode_optional
-
         if result.get("modes") is not None:
             self.mode_state = decode_optional(models.SessionModeState, result["modes"])
             self._mode_id = self.mode_state.current_mode_id if self.mode_state else None

@@ -7,11 +7,12 @@ next prompt waits for it.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import trio
 
-from .errors import REQUEST_CANCELLED, AcpError, RpcError
+from .errors import REQUEST_CANCELLED, AcpError, AgentExited, RpcError
 from .history import TurnRecord
 from .protocol import models
 from .protocol.dialect import Ending, TurnEnd
@@ -40,6 +41,7 @@ class TurnCall(Call):
     _changed: trio.Event | None = None
     _grace: Alarm | None = None
     _quiet: Alarm | None = None
+    _likely_ending: Ending | None = None
     _end: TurnEnd
 
     def __init__(self, channel: Channel, prompt: PreparedPrompt, timeouts: Timeouts) -> None:
@@ -94,6 +96,7 @@ class TurnCall(Call):
             return self.ended(Ending("cancelled"))
         connection = self.connection
         self._grace = Alarm(self._ran_away, deadline=connection.limits.cancel_grace_seconds)
+        self._grace.excusable = True
         connection.timer.stop(self)
         connection.timer.start(self._grace)
         connection.flow.demand(self._grace)
@@ -106,7 +109,7 @@ class TurnCall(Call):
         return TurnResult(
             stop_reason,
             "".join([message.text for message in record.answer]),
-            [call.snapshot() for call in record.tool_calls.values()],
+            [call.snapshot() for call in record.tool_calls],
             cost=None if self.channel.state.cost is self._cost_before else self._cost(),
         )
 
@@ -127,6 +130,9 @@ class TurnCall(Call):
     def failed(self, error: AcpError) -> None:
         if self.cancelled and isinstance(error, RpcError) and error.code == REQUEST_CANCELLED:
             return self.ended(Ending("cancelled"))
+        likely, self._likely_ending = self._likely_ending, None
+        if likely is not None and likely.quiet_spells == 1 and isinstance(error, AgentExited):
+            return self.ended(likely)  # the quiet that it was waiting for
         self.fail_caller(self.channel.link.typed(error))
         self._retire()
 
@@ -138,9 +144,9 @@ class TurnCall(Call):
             self._settle(error.partial, error, discard)
 
     def ended(self, ending: Ending) -> None:
-        if ending.error is not None:
-            ending.error.args = (self.connection.mask(str(ending.error)),)
-            return self.failed(ending.error)
+        if (error := ending.error) is not None:
+            mask = self.connection.mask
+            return self.failed(RpcError(error.code, error.message, error.data, mask=mask))
         if ending.stop_reason == "cancelled":
             self._mark_tool_calls_cancelled()
         if not self._settled:
@@ -159,7 +165,10 @@ class TurnCall(Call):
         limit, detail, advice = self.timeouts.silence, "", ""
         if calls := self._open_tool_calls():
             limit = self.timeouts.tool
-            titles = [f'"{excerpt(c.title or c.tool_call_id)}"' for c in calls[-_NAMED_TOOL_CALLS:]]
+            titles = [
+                f'"{excerpt(self.connection.mask(call.title or call.tool_call_id))}"'
+                for call in calls[-_NAMED_TOOL_CALLS:]
+            ]
             detail = f"Open tool call{'s' * (len(calls) > 1)}: {', '.join(titles)}."
             if limit is self.timeouts.silence:
                 advice = (
@@ -179,14 +188,16 @@ class TurnCall(Call):
         if self._retired:  # the write closed the connection
             return
         self.sent = True
+        channel.was_cancelled = False
         self._record = state.history.begin_turn(prompt.text, prompt.attachments, prompt.size)
         channel.workspace.tool_timeout_seconds = self.timeouts.tool.ms / 1000
         if self.feed is not None:
             channel.attach(self.feed)
 
     async def _wait_for_change(self) -> None:
-        self._changed = changed = self._changed or trio.Event()
-        await changed.wait()
+        if self._changed is None:
+            self._changed = trio.Event()
+        await self._changed.wait()
 
     def _ran_away(self) -> None:
         self.connection.flow.satisfied(self)
@@ -201,13 +212,23 @@ class TurnCall(Call):
         if self._retired:
             return
         ending = self._end.ending(self.cancelled, bool(record.answer or record.tool_calls))
+        self._likely_ending = ending
         if ending is not None and not ending.quiet_spells:
             self.ended(ending)
         elif ending is not None:
             seconds = ending.quiet_spells * self.connection.limits.idle_settle_seconds
             seconds = min(seconds, self.silence / 2)
-            self._quiet = Alarm(lambda: self.ended(ending), silence=seconds, key=self.key)
+            ring = partial(self._end_if_still, ending, record.extent)
+            self._quiet = Alarm(ring, silence=seconds, deadline=2 * seconds, key=self.key)
             timer.start(self._quiet)
+
+    def _end_if_still(self, ending: Ending, extent: tuple[int, int]) -> None:
+        """Background work may never let the session fall quiet, so look at the turn's own."""
+        is_quiet = self._quiet is not None and self._quiet.reason == "silence"
+        if is_quiet or (extent == self._record.extent and not self._foreground_tool_calls()):
+            self.ended(ending)
+        else:
+            self._judge()
 
     def _settle(
         self, result: TurnResult, error: AcpError | None = None, discard: bool = False
@@ -236,13 +257,15 @@ class TurnCall(Call):
         self.feed = None  # it refers to us, and a cycle would keep the turn's text until collected
 
     def _open_tool_calls(self) -> list[ToolCallState]:
-        return [call for call in self._record.tool_calls.values() if call.is_open]
+        return [call for call in self._record.tool_calls if call.is_open]
+
+    def _foreground_tool_calls(self) -> list[ToolCallState]:
+        background = self.channel.state.background_tool_calls
+        return [call for call in self._open_tool_calls() if call.tool_call_id not in background]
 
     def _mark_tool_calls_cancelled(self) -> None:
-        surviving = {getattr(work, "tool_call_id", None) for work in self.channel.state.background}
-        for call in self._open_tool_calls():
-            if call.tool_call_id not in surviving:
-                call.status = "cancelled"
+        for call in self._foreground_tool_calls():
+            call.status = "cancelled"
 
     def _cost(self) -> models.Cost | None:
         before, after = self._cost_before, self.channel.state.cost

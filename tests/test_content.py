@@ -2,8 +2,8 @@ import base64
 
 import pytest
 
-from acp_client import content, printable
-from acp_client.testing import Fail, ScriptedAgent
+from acp_client import AcpError, content, printable
+from acp_client.testing import CallTool, Fail, ScriptedAgent, Stall
 from fixtures.scripts import client_of, text
 
 
@@ -55,9 +55,21 @@ async def test_an_error_shows_neither_an_mcp_secret_nor_a_terminal_control():
     failure = Fail("\x1b]0;x\x07Cannot start", data={"key": "sk-123456789"})
     server = content.mcp_stdio("a", [__file__], {"KEY": "sk-123456789"})
     async with client_of(ScriptedAgent(methods={"session/new": [failure]})) as client:
-        with pytest.raises(Exception, match="Cannot start") as caught:
+        with pytest.raises(AcpError, match="Cannot start") as caught:
             await client.new_session(mcp_servers=[server])
     assert str(caught.value) == "Cannot start (code -32603): {'key': '***'}"
+
+
+async def test_a_secret_is_masked_before_a_text_is_cut_short(autojump_clock):
+    secret = "sk-" + "1234567890" * 30
+    agent = ScriptedAgent(turns=[[Fail("x" * 1900 + secret)], [CallTool(secret, [Stall()])]])
+    async with client_of(agent) as client:
+        session = await client.new_session(mcp_servers=[content.mcp_http("a", "u", {"K": secret})])
+        for _ in range(2):
+            with pytest.raises(AcpError) as caught:
+                await session.prompt("go")
+            assert "***" in str(caught.value)
+            assert "sk-1" not in str(caught.value)
 
 
 def test_printable_keeps_text_and_drops_controls():

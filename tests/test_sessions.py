@@ -1,5 +1,6 @@
 import os
 import sys
+from itertools import pairwise
 
 import pytest
 import trio
@@ -9,13 +10,25 @@ from acp_client import (
     LocalFiles,
     NotSupported,
     ProtocolError,
+    RequestTimeout,
     RpcError,
     SessionClosed,
     allow_all,
     content,
     open_client,
 )
-from acp_client.testing import Fail, Once, Reply, Say, ScriptedAgent, Sleep, Stall, WaitFor
+from acp_client.testing import (
+    Crash,
+    Fail,
+    Once,
+    Repeat,
+    Reply,
+    Say,
+    ScriptedAgent,
+    Sleep,
+    Stall,
+    WaitFor,
+)
 from fixtures.peer import Outcome
 from fixtures.scripts import ask, client_of, text, update
 
@@ -173,12 +186,78 @@ async def test_closing_a_session_ends_its_turn_its_queue_and_its_updates(version
         assert client.sessions == {}
 
 
+async def test_a_read_that_is_cancelled_can_be_made_again(autojump_clock):
+    async with client_of(ScriptedAgent([Sleep(10), Say("a")])) as client:
+        session = await client.new_session()
+        async with session.stream("go") as turn:
+            for _ in range(3):
+                with trio.move_on_after(1):
+                    await anext(turn)
+            assert [item.content.text async for item in turn] == ["a"]
+
+
 async def test_a_failed_reload_keeps_the_session_that_was_open():
     async with client_of(ScriptedAgent([Say("a")], methods={"session/load": [Fail()]})) as client:
         session = await client.new_session()
         with pytest.raises(RpcError):
             await client.load_session(session.id)
         assert (await session.prompt("go")).text == "a"
+
+
+async def test_a_reload_that_times_out_closes_the_session_that_was_open(autojump_clock):
+    async with client_of(ScriptedAgent(methods={"session/load": [Stall()]})) as client:
+        session = await client.new_session()
+        with pytest.raises(RequestTimeout):
+            await client.load_session(session.id)
+        assert session.closed
+
+
+@pytest.mark.parametrize(
+    ("chatter", "seconds"), [(Say("more"), 3), (update("usage_update", used=1, size=2), 1)]
+)
+async def test_only_a_growing_history_prolongs_a_load(autojump_clock, chatter, seconds):
+    agent = ScriptedAgent(methods={"session/load": [Reply(), Repeat([chatter], every=0.1)]})
+    async with client_of(agent) as client:
+        await client.load_session((await client.new_session()).id, deadline_ms=3000)
+        assert trio.current_time() == pytest.approx(seconds)
+
+
+async def test_a_close_that_is_cancelled_still_reaches_the_agent():
+    agent = ScriptedAgent()
+    async with client_of(agent) as client:
+        session = await client.new_session()
+        with trio.move_on_after(0):
+            await session.close()
+        await settle()
+        assert agent.methods[-1] == "session/close"
+
+
+async def test_subagents_are_bounded_at_all_depths_together(autojump_clock):
+    names = ["{{session}}", *map(str, range(1100))]
+    chain = [update("subagent_update", above, sessionId=below) for above, below in pairwise(names)]
+    async with client_of(ScriptedAgent(methods={"session/load": chain})) as client:
+        session, depth = await client.load_session((await client.new_session()).id), 0
+        while session.children:
+            (session,), depth = session.children.values(), depth + 1
+    assert depth == 1000
+
+
+IDLE = update("state_update", state="idle", stopReason="end_turn")
+WITHOUT_RUNNING = [Reply({"messageId": "m"}), Say("hi"), IDLE]
+
+
+async def test_background_chatter_does_not_keep_a_v2_turn_open(autojump_clock):
+    chatter = Repeat([update("terminal_output_chunk", terminalId="t", data="eA==")], every=0.1)
+    agent = ScriptedAgent(methods={"session/prompt": [*WITHOUT_RUNNING, chatter]})
+    async with client_of(agent, protocol_version=2) as client:
+        result = await (await client.new_session()).prompt("go", deadline_ms=5000)
+    assert (result.stop_reason, result.text) == ("end_turn", "hi")
+
+
+async def test_a_v2_agent_may_exit_straight_after_its_idle():
+    agent = ScriptedAgent(methods={"session/prompt": [*WITHOUT_RUNNING, Crash(0)]})
+    async with open_client(agent.argv(), protocol_version=2) as client:
+        assert (await (await client.new_session()).prompt("go")).text == "hi"
 
 
 async def test_replay_that_trails_the_result_is_history(autojump_clock):

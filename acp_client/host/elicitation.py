@@ -151,8 +151,8 @@ class ElicitationService:
         return {"elicitation/create": Handler(self._create, math.inf, _CANCEL)}
 
     def complete(self, params: Any, size: int) -> None:
-        if isinstance(params, dict):
-            completion = self._open.pop(str(params.get("elicitationId")), None)
+        if isinstance(params, dict) and isinstance(key := params.get("elicitationId"), str):
+            completion = self._open.pop(key, None)
             if completion is not None and completion.set_running_or_notify_cancel():
                 completion.set_result(None)
 

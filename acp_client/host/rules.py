@@ -35,9 +35,20 @@ _KINDS = [
     "other",
 ]
 
+_shared_threads = trio.lowlevel.RunVar[FileThreads]("acp_client.rules")
+
 
 def _strings(value: str | Iterable[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _threads(limits: Limits) -> FileThreads:
+    """A policy belongs to no client, so all policies on one loop share their threads."""
+    try:
+        return _shared_threads.get()
+    except LookupError:
+        _shared_threads.set(threads := FileThreads(limits))
+        return threads
 
 
 @cache
@@ -132,7 +143,7 @@ class Rules:
         # Resolving a link touches the disk, which may be a dead mount.
         limits = Limits()
         with trio.move_on_after(limits.handler_seconds) as watchdog:
-            places = await FileThreads(limits).run(_locate, request)
+            places = await _threads(limits).run(_locate, request)
         if watchdog.cancelled_caught:
             return request.deny()
         return await resolved(self._decide(request, places))

@@ -9,7 +9,8 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from ..errors import NotSupported, ProtocolError, RpcError
+from ..errors import NotSupported, ProtocolError
+from ..text import as_text
 from . import models
 from .convert import UPDATE_DECODERS, DecodeError, decode
 from .features import PATHS, Feature, is_advertised
@@ -51,7 +52,7 @@ class Ending(NamedTuple):
     stop_reason: str
     usage: Usage | None = None
     meta: Raw | None = None
-    error: RpcError | None = None
+    error: models.Error | None = None
     quiet_spells: int = 0
 
 
@@ -91,7 +92,7 @@ class Dialect:
         self.result = result
         info = result.get(self._info_key)
         self.info: Raw | None = info if isinstance(info, dict) else None
-        self.agent_name = str((self.info or {}).get("name", ""))
+        self.agent_name = as_text((self.info or {}).get("name", ""))
 
     def supports(self, feature: Feature) -> bool:
         if feature not in PATHS:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..errors import INTERNAL_ERROR, RpcError
+from ..errors import INTERNAL_ERROR
 from . import models
 from .convert import UPDATE_DECODERS, decode
 from .dialect import CLEARED, Decoders, Dialect, Ending, Raw, Setup, TurnEnd
@@ -136,8 +136,7 @@ class _TurnEndV2(TurnEnd):
             spells = 1
         error = None
         if idle.stop_reason == "error":
-            cause = idle.error or models.Error(code=INTERNAL_ERROR, message="The turn failed")
-            error = RpcError(cause.code, cause.message, cause.data)
+            error = idle.error or models.Error(code=INTERNAL_ERROR, message="The turn failed")
         stop_reason = idle.stop_reason or ("cancelled" if cancelled else "end_turn")
         return Ending(stop_reason, idle.usage, idle.meta, error, spells)
 

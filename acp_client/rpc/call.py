@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ class Call(Wait):
 
     id = 0
     error: BaseException | None = None
+    written_at: float | None = -math.inf
+    """When its frame left the writer's queue, or None while it is there."""
 
     def __init__(
         self, connection: Connection, method: str, timeouts: Timeouts, key: Hashable
@@ -36,6 +39,12 @@ class Call(Wait):
         self.silence = timeouts.silence.ms / 1000
         self.deadline = timeouts.deadline.ms / 1000
         self.own_traffic = timeouts.activity == "session"
+
+    def owed_since(self) -> float:
+        # A peer that is steadily reading a large request is not ignoring it.
+        written_at = self.written_at
+        progress_at = self.connection.writer.progress_at if written_at is None else written_at
+        return max(self.started_at, progress_at)
 
     def answered(self, result: Any) -> None:
         raise NotImplementedError
@@ -82,13 +91,13 @@ class Request(Call):
         super().__init__(connection, method, timeouts, key)
         self._then = then
         self._value: Any = None
-        self._done = trio.Event()
+        self.done = trio.Event()
 
     async def outcome(self) -> Any:
         try:
-            await self._done.wait()
+            await self.done.wait()
         except BaseException as error:
-            if not self._done.is_set():
+            if not self.done.is_set():
                 self._give_up(error)
             raise
         if self.error is not None:
@@ -116,4 +125,4 @@ class Request(Call):
     def _end(self, error: BaseException | None) -> None:
         self.error = error
         self.connection.finish(self)
-        self._done.set()
+        self.done.set()

@@ -28,8 +28,13 @@ class Wait:
     deadline = math.inf
     own_traffic = False
     """Whether only traffic for `key` and its children counts."""
+    excusable = False
+    """Whether the grace after a late wake applies to its deadline too."""
     started_at = 0.0
     _entry: list[Any] | None = None  # its place in the heap, while the clock has it
+
+    def owed_since(self) -> float:
+        return self.started_at
 
     def patience(self) -> float:
         """Return the silence allowed right now. It may shrink only when a message arrives."""
@@ -41,6 +46,8 @@ class Wait:
 
 class Alarm(Wait):
     """A wait that calls a function when it expires."""
+
+    reason: Reason | None = None
 
     def __init__(
         self,
@@ -57,6 +64,7 @@ class Alarm(Wait):
         self.own_traffic = key is not None
 
     def expire(self, reason: Reason) -> None:
+        self.reason = reason
         self._ring()
 
 
@@ -158,6 +166,8 @@ class Clock:
             if silent_at <= now < self._grace_until:
                 silent_at = self._grace_until
                 self._grace_spent = True
+            if wait.excusable and deadline_at <= now < self._grace_until:
+                deadline_at = self._grace_until
             if min(deadline_at, silent_at) <= now:
                 self.remove(wait)
                 yield wait, "deadline" if deadline_at <= silent_at else "silence"
@@ -170,7 +180,7 @@ class Clock:
         if scope.holds or everything.holds:
             return math.inf
         heard_at = scope.heard_at if wait.own_traffic else everything.heard_at
-        since = max(wait.started_at, heard_at, scope.released_at, everything.released_at)
+        since = max(wait.owed_since(), heard_at, scope.released_at, everything.released_at)
         return since + wait.patience()
 
     def _schedule(self, wait: Wait, look_at: float) -> None:

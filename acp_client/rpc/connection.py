@@ -78,7 +78,7 @@ class Connection:
         self.server = Server(self)
         self.reader = Reader(self)
         self.reader.routes[CANCEL_REQUEST] = self.server.cancel_request
-        self._writer = Writer(transport, self.timer, timeouts.silence, self._write_stalled)
+        self.writer = Writer(transport, self.timer, timeouts.silence, self._write_stalled)
         self._calls: dict[Call, None] = {}
         self._last_id = 0
         self._starting = trio.CancelScope()
@@ -222,7 +222,7 @@ class Connection:
             call.failed(self.closing_error())
 
     def describe(self) -> str:
-        unsent = self._writer.unsent_bytes
+        unsent = self.writer.unsent_bytes
         parts = [
             f"The agent has not read {unsent:,} bytes of our output." if unsent else "",
             self.reader.describe(),
@@ -245,8 +245,8 @@ class Connection:
     def _write(self, frame: bytes, call: Call | None) -> None:
         if self.taps:
             self.tell_taps("out", [frame.removesuffix(b"\n")])
-        self._writer.write(frame, call)
-        if self._writer.unsent_bytes > self.limits.max_unsent_bytes:
+        self.writer.write(frame, call)
+        if self.writer.unsent_bytes > self.limits.max_unsent_bytes:
             self.close(
                 ConnectionClosed(
                     f"More than {self.limits.max_unsent_bytes:,} bytes were waiting for the agent "
@@ -255,8 +255,8 @@ class Connection:
             )
 
     def _write_stalled(self) -> None:
-        limit = self._writer.limit
-        for call in self._writer.unsent_calls():
+        limit = self.writer.limit
+        for call in self.writer.unsent_calls():
             if call in self._calls:
                 call.expire("silence")
         self.close(
@@ -307,16 +307,20 @@ class Connection:
             return
         async with trio.open_nursery() as pumps:
             pumps.start_soon(self._pump, self._read)
-            pumps.start_soon(self._pump, self._writer.run)
-            pumps.start_soon(self._pump, lambda: self.timer.run(self.reader.read_waiting_input))
+            pumps.start_soon(self._pump, self.writer.run)
+            pumps.start_soon(self._pump, lambda: self.timer.run(self._catch_up))
             await self._closing.wait()
             with trio.move_on_after(self.limits.drain_seconds):
-                await self._writer.flush()
+                await self.writer.flush()
             pumps.cancel_scope.cancel()
 
     @enable_ki_protection
     async def _pump(self, run: Callable[[], Awaitable[None]]) -> None:
         await run()
+
+    def _catch_up(self) -> None:
+        self.writer.write_some()
+        self.reader.read_waiting_input()
 
     async def _read(self) -> None:
         await self._may_read.wait()

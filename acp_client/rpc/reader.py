@@ -145,6 +145,8 @@ class Reader:
         method = message.get("method")
         if method is None and "id" in message:
             return self._accept_response(message)
+        if isinstance(message.get("id"), dict | list):
+            return connection.server.refuse(None, RpcError(INVALID_REQUEST, "Bad id"))
         if not isinstance(method, str):
             if "id" in message:
                 connection.server.refuse(message["id"], RpcError(INVALID_REQUEST, "Bad method"))
@@ -181,9 +183,8 @@ class Reader:
         elif error is None:
             call.answered(message["result"])
         elif isinstance(error, dict) and type(error.get("code")) is int:
-            failure = RpcError(error["code"], as_text(error.get("message", "")), error.get("data"))
-            failure.args = (self._connection.mask(str(failure)),)
-            call.failed(failure)
+            text, mask = as_text(error.get("message", "")), self._connection.mask
+            call.failed(RpcError(error["code"], text, error.get("data"), mask=mask))
         else:
             self._fail(call, f"has an error without an integer code: {self._quote(error)}")
 

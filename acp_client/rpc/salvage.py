@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..text import printable
+
 MAX_DEPTH = 200
 _MAX_FALSE_STARTS = 8
 
@@ -16,6 +18,12 @@ _DECODER = json.JSONDecoder(strict=False)
 _OBJECT_START = re.compile(r'\{\s*"')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# An agent that logs its traffic on stdout repeats its messages, and ours, behind such a label.
+_LOG_LABEL = re.compile(
+    r"(?:\b(?:debug|trace|send|sent|recv|receiv|request|response|message|notif|incoming|outgoing"
+    r"|got\b|stdin|stdout|(?:json-?)?rpc)|->|<-|[\u2190\u2192]).{0,200}[\s:=]\Z|(?:->|<-)\s\Z",
+    re.I,
+)
 _VERSION = r'(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?'
 _RESPONSE_START = re.compile(
     rf'\s*\{{\s*{_VERSION}"id"\s*:\s*(\d{{1,18}})\s*,\s*{_VERSION}"(?:result|error)"'
@@ -45,6 +53,8 @@ def salvage(line: bytes) -> Iterator[dict[str, Any] | Noise | BrokenResponse]:
     pruned = False
     while false_starts < _MAX_FALSE_STARTS and (found := _OBJECT_START.search(text, position)):
         start = found.start()
+        if _LOG_LABEL.search(printable(text[max(done, start - 500) : start])):
+            break
         try:
             value, position = _DECODER.raw_decode(text, start)
         except RecursionError:

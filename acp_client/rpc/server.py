@@ -58,6 +58,8 @@ class _Job:
 class Server:
     def __init__(self, connection: Connection) -> None:
         self.handlers: dict[str, Handler] = {}
+        self.key_of = connection.key_of
+        """Gives the key whose timers a request holds, or None for all."""
         self._connection = connection
         self._timer = connection.timer
         self._jobs: dict[_Job, None] = {}
@@ -77,9 +79,7 @@ class Server:
                 raise RpcError(INTERNAL_ERROR, "Too many open requests (max_agent_requests)")
             result = _call(handler.function, params)
             if is_awaitable(result):
-                self._start(
-                    _Job(request_id, method, handler, self._connection.key_of(params)), result
-                )
+                self._start(_Job(request_id, method, handler, self.key_of(params)), result)
             else:
                 self._connection.send({"jsonrpc": "2.0", "id": request_id, "result": result})
         except BaseException as error:
@@ -174,8 +174,7 @@ class Server:
         failure = None
         try:
             with job.scope:
-                while is_awaitable(result):
-                    result = await result
+                result = await result
             if job in self._jobs:
                 self._connection.send({"jsonrpc": "2.0", "id": job.id, "result": result})
         except BaseException as error:

@@ -22,12 +22,13 @@ class Timer:
         if look_at < self._wake_at:
             self._sleep.deadline = self._wake_at = look_at
 
-    async def run(self, read_waiting_input: Callable[[], None]) -> None:
+    async def run(self, catch_up: Callable[[], None]) -> None:
+        """`catch_up` does the I/O that is ready, so that our own delay is not taken for silence."""
         while True:
             self._wake_at = self.clock.next_look()
             with trio.CancelScope(deadline=self._wake_at) as self._sleep:
                 await trio.sleep_forever()
             now = trio.current_time()
-            read_waiting_input()
+            catch_up()
             for wait, reason in self.clock.expired(now):
                 wait.expire(reason)

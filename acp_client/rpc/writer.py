@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ from .timer import Timer
 if TYPE_CHECKING:
     from .call import Call
 
+_SMALL_FRAME = 16_384
+
 
 class Writer:
     """Writes at once what the transport takes, and leaves the rest to the `run` task."""
@@ -26,10 +29,11 @@ class Writer:
         self.limit = limit
         """How long the queue may make no progress: the longest timeout of anything in it."""
         self.unsent_bytes = 0
+        self.progress_at = -math.inf
         self._default_limit = limit
         self._transport = transport
         self._timer = timer
-        self._queue: deque[tuple[memoryview, Call | None]] = deque()
+        self._queue: deque[tuple[bytes | memoryview, Call | None]] = deque()
         self._queued = trio.Event()
         self._emptied = trio.lowlevel.ParkingLot()
         # Its own key, which no traffic has: only progress rearms it, and a pause holds it.
@@ -39,7 +43,11 @@ class Writer:
         written = 0 if self._queue else self._transport.write_nowait(frame)
         if written < len(frame):
             was_empty = not self._queue
-            self._queue.append((memoryview(frame)[written:], call))
+            # The encoder leaves kilobytes of spare room behind a small frame, so that is copied.
+            rest = memoryview(frame)[written:]
+            self._queue.append((bytes(rest) if len(rest) < _SMALL_FRAME else rest, call))
+            if call is not None:
+                call.written_at = None
             self.unsent_bytes += len(frame) - written
             self._queued.set()
             if call is not None and call.timeouts.silence.ms > self.limit.ms:
@@ -60,26 +68,29 @@ class Writer:
             await self._queued.wait()
             while self._queue:
                 await self._transport.wait_writable()
-                if self._write_some():
-                    self._rearm()
-            self._timer.stop(self._stall)
+                self.write_some()
             self.limit = self._default_limit
             self._queued = trio.Event()
             self._emptied.unpark_all()
 
-    def _write_some(self) -> bool:
-        before = self.unsent_bytes
+    def write_some(self) -> None:
+        before, now = self.unsent_bytes, trio.current_time()
         while self._queue:
             rest, call = self._queue[0]
             written = self._transport.write_nowait(rest)
             self.unsent_bytes -= written
             if written < len(rest):
-                self._queue[0] = rest[written:], call
+                self._queue[0] = memoryview(rest)[written:], call
                 break
             self._queue.popleft()
-        return self.unsent_bytes < before
+            if call is not None:
+                call.written_at = now
+        if self.unsent_bytes < before:
+            self.progress_at = now
+            self._rearm()
 
     def _rearm(self) -> None:
         self._timer.stop(self._stall)
-        self._stall.silence = self.limit.seconds
-        self._timer.start(self._stall)
+        if self._queue:
+            self._stall.silence = self.limit.seconds
+            self._timer.start(self._stall)

@@ -41,6 +41,7 @@ class AgentProcess(Transport):
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
         self._stderr_tail = bytearray()
         self._stderr_was_cut = False
+        self._shown_stderr: str | None = None
         self._stderr_ended = trio.Event()
         self._stdout_ended = trio.Event()
         self._exit_wait = trio.CancelScope()
@@ -79,10 +80,12 @@ class AgentProcess(Transport):
             state = f"was killed by {name}"
         else:
             state = f"exited with code {code}"
-        text = mask(printable(self.stderr), self.secrets).strip()
-        lines = text[-_SHOWN_CHARACTERS:].splitlines()[-20:]
-        ending = "".join(f"\n  {line}" for line in lines)
-        return f"The agent {state}." + (f" The end of its stderr:{ending}" if lines else "")
+        if self._shown_stderr is None:  # kept, since thousands of calls may time out together
+            text = mask(printable(self.stderr), self.secrets).strip()
+            lines = text[-_SHOWN_CHARACTERS:].splitlines()[-20:]
+            self._shown_stderr = "".join(f"\n  {line}" for line in lines)
+        ending = self._shown_stderr
+        return f"The agent {state}." + (f" The end of its stderr:{ending}" if ending else "")
 
     @trio.lowlevel.enable_ki_protection
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
@@ -146,6 +149,7 @@ class AgentProcess(Transport):
         try:
             while data := await pipe.receive():
                 self._stderr_tail += data
+                self._shown_stderr = None
                 if len(self._stderr_tail) > self._limits.stderr_bytes:
                     del self._stderr_tail[: -self._limits.stderr_bytes]
                     self._stderr_was_cut = True

@@ -1,8 +1,9 @@
 import pytest
 import trio
+import trio.testing
 
 from acp_client import Rule, Rules, allow_all, allow_reads, deny_all
-from acp_client.testing import CallTool, ScriptedAgent
+from acp_client.testing import CallTool, IgnoreCancel, ScriptedAgent, Stop, WaitFor
 from fixtures.scripts import after_turn, ask, client_of, update
 
 METHOD = "session/request_permission"
@@ -65,6 +66,37 @@ async def test_a_bare_request_is_judged_by_what_came_before_it():
     ]
     agent, _, _ = await after_turn(steps, permissions=allow_reads)
     assert agent.answers(METHOD)[0]["outcome"]["optionId"] == "yes"
+
+
+@pytest.mark.parametrize("same_turn", [True, False])
+async def test_a_tool_id_that_is_used_again_inherits_nothing(same_turn):
+    read = CallTool("Read", kind="read", id="0")
+    remove = ask(METHOD, toolCall={"toolCallId": "0", "title": "rm"}, options=offering(YES_NO))
+    agent = ScriptedAgent(turns=[[], [read, remove]] if same_turn else [[read], [remove]])
+    async with client_of(agent, permissions=allow_reads) as client:
+        session = await client.new_session()
+        calls = [call for _ in "12" for call in (await session.prompt("go")).tool_calls]
+    assert agent.answers(METHOD)[0]["outcome"]["optionId"] == "no"
+    assert [(call.title, call.kind) for call in calls] == [("Read", "read"), ("rm", "other")]
+
+
+async def test_a_request_that_trails_a_cancelled_turn_is_not_approved():
+    late = ask(METHOD, toolCall={"toolCallId": "t"}, options=offering(YES_NO))
+    first = [IgnoreCancel(), WaitFor("session/cancel"), Stop("cancelled"), late]
+    agent = ScriptedAgent(turns=[first, [late]])
+    async with client_of(agent, permissions=allow_all) as client:
+        session = await client.new_session()
+        async with session.stream("go"):
+            await trio.testing.wait_all_tasks_blocked()
+        await agent.wait_for(METHOD)
+        await session.prompt("go")
+    assert [a["outcome"].get("optionId") for a in agent.answers(METHOD)] == [None, "yes"]
+
+
+async def test_a_request_for_an_unknown_session_holds_the_turn(autojump_clock):
+    step = ask(METHOD, "unannounced", toolCall={"toolCallId": "t"}, options=[])
+    _, _, result = await after_turn([step], permissions=lambda _: trio.sleep(60), timeout_ms=1000)
+    assert result.stop_reason == "end_turn"
 
 
 async def test_a_v2_command_is_a_call_of_kind_execute():

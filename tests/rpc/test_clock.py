@@ -66,6 +66,14 @@ def test_a_late_wake_gets_one_grace_until_a_message_comes():
     assert len(list(clock.expired(150))) == 1
 
 
+def test_a_cancel_s_grace_allows_for_a_late_wake():
+    clock, grace = Clock(1, 2), wait_of(math.inf, deadline=5)
+    grace.excusable = True
+    clock.add(grace, 0)
+    assert list(clock.expired(30)) == []
+    assert expiries(clock, 100) == [(32, "deadline")]
+
+
 def test_patience_that_shrinks_is_noticed_on_time():
     clock, wait = Clock(1, 2), wait_of()
     wait.patience = lambda: 1000

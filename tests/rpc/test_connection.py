@@ -100,6 +100,29 @@ async def test_a_call_s_longer_timeout_covers_its_write(autojump_clock):
         assert trio.current_time() == 60
 
 
+async def test_a_large_request_that_is_being_read_does_not_time_out(autojump_clock, nursery):
+    async with connected(timeout_ms=1000) as (connection, peer):
+        call = Outcome(nursery, connection.request, "_big", ["x" * 2_000_000])
+        while not peer.waiting():
+            await trio.sleep(0.9)
+        last_write = trio.current_time() - 0.9
+        await trio.sleep(5)
+    assert last_write > 5
+    assert call.at == pytest.approx(last_write + 1)
+
+
+async def test_a_message_that_is_waiting_is_read_before_silence_is_declared(
+    autojump_clock, monkeypatch, nursery
+):
+    monkeypatch.setattr(MemoryTransport, "wait_readable", lambda _: trio.sleep_forever())
+    async with connected(timeout_ms=1000) as (connection, peer):
+        call = Outcome(nursery, connection.request, "_a")
+        await settle()
+        await peer.send(id=1, result="in time")
+        await trio.sleep(2)
+    assert call.value == "in time"
+
+
 async def test_unread_output_is_bounded(autojump_clock):
     async with connected(limits=Limits(max_unsent_bytes=100_000)) as (connection, _):
         with pytest.raises(ConnectionClosed, match="max_unsent_bytes"):

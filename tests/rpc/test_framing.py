@@ -76,6 +76,22 @@ def test_two_messages_on_one_line_are_both_found():
     assert isinstance(found[0], Noise)
 
 
+@pytest.mark.parametrize(
+    ("prefix", "is_logged"),
+    [
+        (b"[debug] sending ", True),
+        (b"\x1b[2mReceived:\x1b[0m ", True),
+        (b"--> ", True),
+        (b"Loading... ", False),
+        (b"Ready for requests", False),
+        (b"\x1b]0;debug \x07", False),
+    ],
+)
+def test_a_logged_copy_of_a_message_is_noise(prefix, is_logged):
+    found = list(salvage(prefix + b'{"jsonrpc":"2.0","method":"a"}'))
+    assert all(isinstance(item, Noise) for item in found) == is_logged
+
+
 def test_a_response_cut_short_names_its_id():
     broken = next(salvage(b'{"jsonrpc":"2.0","id":7,"result":{"a":'))
     assert isinstance(broken, BrokenResponse)
