@@ -2,16 +2,13 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-import orjson
-
-from acp_client.recording import FORMAT, VERSION
+from fixtures.reference_agent.long_recording import write_long_recording
 
 from .cache import ROOT
-from .script import Raw, Script, Work
-from .workloads import an_edit, chunk, tokens
+from .script import Script, Work
+from .workloads import chunk, tokens
 
 
 def _printed(script: Script, folder: Path, subcommand: str, texts: list[str]) -> Work:
@@ -45,25 +42,8 @@ def check(folder: Path, size: int) -> Work:
     return Work.finding({"arguments": ["check", "--", *agent], "find": "(?!)"}, [])
 
 
-def _traffic() -> Iterator[tuple[str, Raw]]:
-    session, words = {"sessionId": "session"}, tokens()
-    yield "out", {"id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
-    yield "in", {"id": 1, "result": {"protocolVersion": 1}}
-    yield "out", {"id": 2, "method": "session/new", "params": {"cwd": "/project", "mcpServers": []}}
-    yield "in", {"id": 2, "result": session}
-    for id in itertools.count(3):
-        params = {**session, "prompt": [{"type": "text", "text": "Go on"}]}
-        yield "out", {"id": id, "method": "session/prompt", "params": params}
-        for update in (*an_edit(id, words), *map(chunk, itertools.islice(words, 40))):
-            yield "in", {"method": "session/update", "params": {**session, "update": update}}
-        yield "in", {"id": id, "result": {"stopReason": "end_turn"}}
-
-
 def transcript(folder: Path, size: int) -> Work:
     path = folder / "recording.jsonl"
-    with path.open("wb") as file:
-        file.write(orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n")
-        for index, (direction, fields) in enumerate(itertools.islice(_traffic(), size)):
-            entry = {"t": index / 100, "dir": direction, "message": {"jsonrpc": "2.0", **fields}}
-            file.write(orjson.dumps(entry) + b"\n")
-    return Work.finding({"recording": str(path)}, [str(size)])
+    write_long_recording(path, size)  # type: ignore[no-untyped-call]
+    with path.open("rb") as file:
+        return Work.finding({"recording": str(path)}, [str(sum(1 for _ in file))])

@@ -40,7 +40,7 @@ def source_code(lines: int, seed: int = 0) -> str:
     return "".join(f'    total_{n} = compute("item", {seed + n})\n' for n in range(lines))
 
 
-def an_edit(number: int, words: Iterator[str]) -> Iterator[Raw]:
+def _an_edit(number: int, words: Iterator[str]) -> Iterator[Raw]:
     path, call = f"/project/module_{number}.py", {"toolCallId": f"call_{number}"}
     steps = [{"content": next(words), "priority": "medium", "status": "pending"} for _ in range(4)]
     old, new = source_code(10, number), source_code(12, number + 1)
@@ -118,7 +118,7 @@ def real_traffic(folder: Path, size: int) -> Work:
 
 def mixed(folder: Path, size: int) -> Work:
     script, words = Script(), tokens()
-    edits = itertools.chain.from_iterable(an_edit(n, words) for n in itertools.count())
+    edits = itertools.chain.from_iterable(_an_edit(n, words) for n in itertools.count())
     for update in itertools.islice(edits, size):
         script.update(update)
     return script.save(folder)
@@ -138,7 +138,7 @@ def many_sessions(folder: Path, size: int) -> Work:
 def long_session(folder: Path, size: int) -> Work:
     script, words = Script(), tokens()
     for number in range(size):
-        for update in an_edit(number, words):
+        for update in _an_edit(number, words):
             script.update(update)
         script.end_round()
     return script.save(folder)

@@ -33,6 +33,7 @@ _SETTLE_SECONDS = 15
 # Caches and the allocator grow a little after any warm-up. A leak grows with the turns.
 _ALLOWED_GROWTH = {"allocations": 15_000, "megabytes": 40}
 _WARM_UP_SHARE = 0.2
+_TURNS_TO_JUDGE_MEMORY = 3000  # with fewer, the warm-up leaves parts of the library unloaded
 
 
 def _our_processes() -> list[psutil.Process]:
@@ -114,7 +115,9 @@ def soak(turns: int, seed: int) -> int:
     memory = _drive(ledger, turns, seed)
     print(f"{ledger.outcomes.total():,} turns in {time.monotonic() - began:.0f} s, seed {seed}")
     print(f"faults ordered: {_listed(ledger.orders)}\noutcomes: {_listed(ledger.outcomes)}")
-    if len(memory) == 2:
+    if turns < _TURNS_TO_JUDGE_MEMORY:
+        print(f"Memory is judged only from {_TURNS_TO_JUDGE_MEMORY:,} turns.")
+    elif len(memory) == 2:
         _compare(ledger, *memory)
     deadline = time.monotonic() + _SETTLE_SECONDS
     while (after := _resources()) != before and time.monotonic() < deadline:
@@ -129,6 +132,8 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int, default=100_000, help="(default: 100000)")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
     arguments = parser.parse_args()
+    if arguments.turns < 1:
+        parser.error("--turns must be above zero")
     status = 1
     try:
         status = min(soak(arguments.turns, arguments.seed), 1)

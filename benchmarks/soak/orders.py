@@ -1,7 +1,7 @@
 """What a turn's agent and caller are told to do, and the verdict on what came of it. No I/O."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 import attrs
@@ -25,8 +25,8 @@ GRACE_SECONDS = 2
 _SLACK_SECONDS = 3
 _REPLACEMENT_SECONDS = 15
 
-_MILD = {"none": 900, "ask": 60, "garbage": 35, "slow": 2, "silent": 2}
-_GRAVE = {"orphan": 4, "crash": 2, "runaway": 1, "kill": 3, "freeze": 2}
+_MILD = {"none": 900, "ask": 60, "garbage": 35, "slow": 0.7, "silent": 1}
+_GRAVE = {"orphan": 4, "crash": 2, "runaway": 0.7, "kill": 3, "freeze": 1}
 HARMFUL = _GRAVE.keys() - {"orphan"}
 """After one of these, other turns of the same agent may fail too."""
 _CALLERS = {"prompt": 60, "stream": 20, "leave": 7, "cancel": 6, "interrupt": 7}
@@ -66,7 +66,7 @@ class Order:
         return "".join(piece(self.tag, index) for index in range(chunks))
 
 
-def _pick(chance: random.Random, weights: dict[T, int]) -> T:
+def _pick(chance: random.Random, weights: Mapping[T, float]) -> T:
     return chance.choices(list(weights), list(weights.values()))[0]
 
 
