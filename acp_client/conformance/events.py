@@ -21,10 +21,23 @@ OUTPUT_KINDS = frozenset((*AGENT_KINDS, *THOUGHT_KINDS, *TOOL_KINDS))
 HISTORY_KINDS = OUTPUT_KINDS.union(USER_KINDS)
 
 NOT_JSON = object()
+_DEEPEST = 100
 
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
+
+
+def _pruned(value: Any, line: bytes) -> Any:
+    """Empty what is nested too deeply to compare or print. No protocol type reaches that far."""
+    if len(line) > 2 * _DEEPEST and line.count(b"[") + line.count(b"{") > _DEEPEST:
+        level = [value] if type(value) in (dict, list) else []
+        for _ in range(_DEEPEST):
+            inner = (each.values() if type(each) is dict else each for each in level)
+            level = [item for items in inner for item in items if type(item) in (dict, list)]
+        for each in level:
+            each.clear()
+    return value
 
 
 def parse(line: bytes) -> tuple[Any, bool]:
@@ -33,13 +46,13 @@ def parse(line: bytes) -> tuple[Any, bool]:
     A message with a flaw in its encoding is still read, so that one fault fails one rule.
     """
     try:
-        return orjson.loads(line), True
+        return _pruned(orjson.loads(line), line), True
     except orjson.JSONDecodeError:
         if b"{" not in line[:16]:
             return NOT_JSON, False
         try:
             text = line.decode("utf-8-sig", "replace")
-            return json.loads(text, parse_constant=_refuse_constant), False
+            return _pruned(json.loads(text, parse_constant=_refuse_constant), line), False
         except (ValueError, RecursionError):
             return NOT_JSON, False
 

@@ -17,7 +17,7 @@ from acp_client.conformance.transcript import Transcript
 from acp_client.protocol import wire
 from fixtures.reference_agent.checks import check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
-from fixtures.reference_agent.edits import on
+from fixtures.reference_agent.edits import encoded, on
 from fixtures.reference_agent.memory import InMemory
 
 TRACES = Path(__file__).parents[2] / "fixtures" / "traces"
@@ -128,6 +128,12 @@ def test_what_the_whole_schema_refuses_is_refused_despite_the_short_cuts(traffic
             assert ours == oracle.is_valid(event.message.get("params")), event.line
             verdicts.add(ours)
     assert verdicts == {True, False}
+
+
+def test_a_value_nested_as_deep_as_the_parser_allows_fails_only_its_own_rule():
+    deep = encoded(lambda line: line.replace(b'"Help"', b"[" * 1010 + b"]" * 1010))
+    report = check_in_memory(on("available_commands_update", deep), probes=["handshake"])
+    assert [result.id for result in report.failures] == ["command.shape"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from ...limits import KIB, MIB
 from ...timeouts import Timeouts
 from ..driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..raw import Json
+from ..rules.base import LINES
 
 _UNADVERTISED = {
     "load": "session/load",
@@ -25,7 +26,8 @@ async def handshake(d: Driver) -> None:
 async def versions(d: Driver) -> None:
     both = {"info": INFO, "clientInfo": INFO}
     call = await d.hello({"protocolVersion": 65535, **both}, "initialize.future-version")
-    if d.version == 2 and call.ok:
+    # Over a network, a connection takes only one `initialize`.
+    if d.version == 2 and call.ok and d.t.medium in LINES:
         await d.hello({"protocolVersion": "2", **both}, "initialize.malformed-version")
         await d.hello({"protocolVersion": 0, **both}, "initialize.unsupported-version")
         await d.hello(d.greeting(), "initialize.repeatable")

@@ -5,7 +5,7 @@ from ..credentials import KEY
 from ..events import Event
 from ..raw import Json, dig, objects, show, string, strings
 from ..transcript import Transcript, body_version
-from .base import ORDERED, Area, Findings, repeated
+from .base import LINES, ORDERED, Area, Findings, repeated
 
 initialize = Area("initialize", page="initialization")
 auth = Area("auth", page="authentication")
@@ -94,6 +94,7 @@ initialize.refuses(
     INVALID_PARAMS,
     "A version that is not an integer gets -32602. Validate it before negotiating.",
     only=2,
+    on=LINES,
 )
 initialize.refuses(
     "should",
@@ -101,12 +102,14 @@ initialize.refuses(
     _UNSUPPORTED_VERSION,
     "A version below all that the agent has gets -32022. List yours in `data.supported`.",
     only=2,
+    on=LINES,
 )
 initialize.accepts(
     "should",
     "repeatable",
     "`initialize` may be repeated until another request is sent. Clients renegotiate that way.",
     only=2,
+    on=LINES,
 )
 
 
