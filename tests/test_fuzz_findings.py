@@ -49,6 +49,10 @@ def test_a_value_too_deep_to_print_causes_no_internal_error(place):
     TARGETS["client"].run(lines(*map(rpc, TOO_DEEP[place])))
 
 
+def test_a_request_whose_id_is_too_large_to_send_back_causes_no_internal_error():
+    TARGETS["client"].run(lines(*map(rpc, in_a_turn({"id": 10**400, "method": "_unknown"}))))
+
+
 def test_a_recording_whose_version_is_too_deep_to_print_is_refused(tmp_path):
     path = tmp_path / "recording.jsonl"
     path.write_bytes(lines({"format": "acp-client-recording", "version": DEEP}))
