@@ -278,7 +278,8 @@ def _read_line(line: bytes, offset: float, name: str) -> Record | None:
     if entry.get("format") == FORMAT:
         if entry["version"] != VERSION:
             raise RecordingError(
-                f"{name} has recording format {excerpt(as_text(entry['version']))}, and this release "
+                f"{name} has recording format {excerpt(as_text(entry['version']))}, "
+                "and this release "
                 f"reads format {VERSION}. Upgrade acp-client-sdk to open it."
             )
         return None

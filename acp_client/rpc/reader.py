@@ -145,7 +145,7 @@ class Reader:
         method = message.get("method")
         if method is None and "id" in message:
             return self._accept_response(message)
-        if isinstance(message.get("id"), dict | list):
+        if not _can_echo(message.get("id")):
             return connection.server.refuse(None, RpcError(INVALID_REQUEST, "Bad id"))
         if not isinstance(method, str):
             if "id" in message:
@@ -237,6 +237,12 @@ class Reader:
 
     def _quote(self, value: object) -> str:
         return excerpt(self._connection.mask(as_text(value)))
+
+
+def _can_echo(request_id: object) -> bool:
+    if isinstance(request_id, int):
+        return -(2**63) <= request_id < 2**64
+    return not isinstance(request_id, dict | list)
 
 
 def _kind(line: bytes) -> str:
