@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from ..recording import _Masker as Masker
 from ..text import MASK, mask, printable
 from .credentials import IN_URL, KEY
@@ -19,7 +21,8 @@ class Excerpter:
     def __init__(self, transcript: Transcript) -> None:
         self._t = transcript
         self._masker = Masker(self._mask)
-        self._cleaned: dict[Event, str] = {}
+        self._text = functools.cache(self._masked)
+        self._line = functools.cache(self._shown)
         exchanges = transcript.sent + transcript.asked
         self._causes: dict[Event | None, tuple[Event | None, ...]]
         self._causes = {call.response: (call.request,) for call in exchanges}
@@ -42,19 +45,18 @@ class Excerpter:
             causes = [each for each in self._causes.get(event, ()) if each and each not in shown]
             shown = causes + shown
         lines = tuple(self._line(each, each is event, bool(fault)) for each in shown)
-        return Evidence(self._t.name, event.index + 1, self.clean(fault), lines)
+        return Evidence(self._t.name, event.index + 1, fault and self.clean(fault), lines)
 
-    def _text(self, event: Event) -> str:
-        if event not in self._cleaned:
-            line, _ = self._masker.clean("in" if event.inbound else "out", event.line)
-            self._cleaned[event] = line[: _LINE_CHARACTERS * 4].decode(errors="backslashreplace")
-        return self._cleaned[event]
+    def _masked(self, event: Event) -> str:
+        line, _ = self._masker.clean("in" if event.inbound else "out", event.line)
+        return line[: _LINE_CHARACTERS * 4].decode(errors="backslashreplace")
 
-    def _line(self, event: Event, is_subject: bool, is_failure: bool) -> Line:
+    def _shown(self, event: Event, is_subject: bool, is_failure: bool) -> Line:
         limit = _LINE_CHARACTERS if is_subject and is_failure else _NEARBY_LINE_CHARACTERS
         whole = self._text(event)
         # What a terminal would act on may be the very fault, so it is spelled out, not dropped.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:limit])
+        if not (text := whole[:limit]).isprintable():
+            text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
         if len(whole) > limit:
             text += f"... ({len(event.line):,} bytes)"
         label = event.kind or event.method or event.form

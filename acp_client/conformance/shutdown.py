@@ -11,7 +11,7 @@ from ..transport.blocking import poll
 from ..transport.census import Member, census
 from .driver import Abandoned, Driver
 
-_EXIT_SECONDS = 15  # real agents need up to 5 s with the machine to themselves
+_PATIENCE = 5  # times a client's wait: several agents share the machine, and some need 5 s alone
 
 
 async def tidy(d: Driver) -> None:
@@ -51,7 +51,7 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
     in_turn = any(turn.end is None and turn.call.purpose == "step" for turn in d.t.turns)
     family = _family(await census(), process.pid, [])
     process.close_input()
-    seconds = min(_EXIT_SECONDS, d.setup.quick.silence.seconds)
+    seconds = _PATIENCE * d.connection.limits.exit_seconds
     with trio.move_on_after(seconds):
         await poll(lambda: process.returncode is not None)
     code = process.returncode

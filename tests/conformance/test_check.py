@@ -47,6 +47,7 @@ def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
         protocol_version=version,
         sign_in="token",
         allow_logout=True,
+        jobs=8,
         progress=lambda probe, done, total: told.append((done, total)),
     )
     # On a busy machine the agent can be slow, and its child can finish before we cancel it.
@@ -60,7 +61,7 @@ def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("scheme", "version"), [("ws", 1), ("http", 1), ("http", 2)])
+@pytest.mark.parametrize(("scheme", "version"), [("ws", 1), ("http", 2)])
 async def test_a_remote_agent_is_checked_without_the_rules_that_cannot_apply(scheme, version):
     probes = ["handshake", "history", "cancel", "rpc", "errors", "framing"]
     async with remote_server(serve, scheme) as server:

@@ -1,16 +1,13 @@
 """Every rule fails on a live agent that has its defect."""
 
+import attrs
 import pytest
 
 from acp_client.conformance import RULES, check
 from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
 
-HANGS_IN_REAL_TIME = (
-    "fs.errors-handled",
-    "process.exits-on-end-of-input",
-    "process.exits-during-turn",
-)
+NEVER_EXITS = ("process.exits-on-end-of-input", "process.exits-during-turn")
 
 
 def planted(rule, version):
@@ -18,10 +15,11 @@ def planted(rule, version):
     options = {"probes": [defect.probe], "protocol_version": version}
     if defect.probe == "logout":
         options |= {"allow_logout": True, "sign_in": "token"}
-    if rule in HANGS_IN_REAL_TIME:
-        options |= {"timeout_ms": 1000, "startup_timeout_ms": 60_000}
+    if rule == "fs.errors-handled":  # a hang, on the real clock
+        options["timeout_ms"] = 1000
     if defect.process:
-        return check([*COMMAND, rule], limits=BRIEF, **options)
+        limits = attrs.evolve(BRIEF, exit_seconds=0.02) if rule in NEVER_EXITS else BRIEF
+        return check([*COMMAND, rule], limits=limits, **options)
     return check_in_memory(*defect.edits, **options)
 
 

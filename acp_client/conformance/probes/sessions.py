@@ -8,6 +8,7 @@ from ..raw import Json, dig, objects, string, strings
 from ..rules.settings import option_id, values_of
 
 _MOST_PAGES = 20
+_MOST_OPTIONS = 10
 _SAVED_ID = "session-id"
 
 
@@ -126,17 +127,21 @@ async def settings(d: Driver) -> None:
         await _set_option(d, session, NO_SUCH, current, "config.unknown-option")
         for other in [value for value in values_of(option) if value != current][:1]:
             await _set_option(d, session, name, other, "step")
-        await _set_option(d, session, name, NO_SUCH, "config.unknown-value")
         await _set_option(d, session, name, current, "step")
+    for option in selects[:_MOST_OPTIONS]:
+        await _set_option(d, session, option_id(option), NO_SUCH, "config.unknown-value")
+        if d.t.sent[-1].ok:
+            await _set_option(d, session, option_id(option), option["currentValue"], "step")
     if d.t.offers("directories"):
         extra = [str(d.workspace("extra"))]
         await d.try_session("session.additional-directories", additionalDirectories=extra)
         await d.try_session("session.relative-directory", additionalDirectories=[NO_SUCH])
-    for feature, name, purpose in (
-        ("system prompt", "append", "session.system-prompt"),
-        ("system prompt override", "override", "session.system-prompt-override"),
-        ("system prompt", "_interleave", "session.system-prompt-mode"),
+    text = {"type": "text", "text": "Be brief."}
+    for feature, name, block, purpose in (
+        ("system prompt", "append", text, "session.system-prompt"),
+        ("system prompt override", "override", text, "session.system-prompt-override"),
+        ("system prompt", "_interleave", text, "session.system-prompt-mode"),
+        ("system prompt", "append", {"type": "_hologram"}, "session.system-prompt-block"),
     ):
         if d.t.offers(feature):
-            content = [{"type": "text", "text": "Be brief."}]
-            await d.try_session(purpose, systemPrompt={"mode": name, "content": content})
+            await d.try_session(purpose, systemPrompt={"mode": name, "content": [block]})

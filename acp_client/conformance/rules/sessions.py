@@ -111,6 +111,14 @@ session.refuses(
     needs="system prompt",
     page="schema",
 )
+session.refuses(
+    "must",
+    "system-prompt-block",
+    None,
+    "A system prompt with an unsupported block fails the request. Never apply only part of it.",
+    needs="system prompt",
+    page="schema",
+)
 session.shape("info-shape", "`session_info_update` matches", "session_info_update")
 
 
