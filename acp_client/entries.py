@@ -54,8 +54,13 @@ class Message:
             self.attachments = [block]
 
     def shrink(self, size: int) -> None:
-        self.parts, self.attachments = [self.text[-size:]], ()
-        self.size, self.pack_at = len(self.parts[0]), _LOOSE_PARTS
+        kept, room = [], size
+        for part in reversed(self.parts):
+            if room > 0:
+                kept.append(part[-room:])
+                room -= len(kept[-1])
+        self.parts, self.attachments = kept[::-1], ()
+        self.size, self.pack_at = size - room, len(kept) + _LOOSE_PARTS
         self.truncated = True
 
 

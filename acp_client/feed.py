@@ -28,7 +28,7 @@ class Feed:
         # `put` looks up only past this size. While the consumer sleeps, that is any size.
         self._mark = self._limits.pause_backlog_bytes
         self._arrival: trio.Event | None = None
-        self._ended = False
+        self._ended = self._just_slept = False
         self._error: AcpError | None = None
 
     def __aiter__(self) -> Self:
@@ -44,13 +44,18 @@ class Feed:
 
     async def next_batch(self) -> list[SessionUpdate]:
         """Wait for updates, and return all that have come. An empty list means the end."""
-        if self._gathered or self._taken or self._ended:
+        if self._ended and self._just_slept and not (self._gathered or self._taken):
+            # A short turn has one batch, and a second pass of the loop would slow it markedly.
+            await trio.lowlevel.checkpoint_if_cancelled()
+        elif self._gathered or self._taken or self._ended:
             await trio.lowlevel.checkpoint()
+        self._just_slept = False
         if self._taken:
             batch, self._taken = self._taken[::-1], []
             return batch
         while not (self._gathered or self._ended):
             await self._sleep()
+            self._just_slept = True
         batch, self._gathered = self._gathered, []
         if self._size > self._limits.pause_backlog_bytes:
             self._flow.caught_up(self)
@@ -81,7 +86,11 @@ class Feed:
     def _overflow(self, error: SlowConsumer) -> None:
         raise NotImplementedError
 
+    def _check_entered(self) -> None:
+        raise NotImplementedError
+
     async def _sleep(self) -> None:
+        self._check_entered()
         self._mark = -1
         if self._arrival is None:
             self._arrival = trio.Event()

@@ -132,7 +132,7 @@ class History:
         call.announced = True
 
     def merge_tool_call(self, update: models.ToolCallUpdate, size: int) -> ToolCallState:
-        call = self._tool_call(update.tool_call_id)
+        call = self.tool_calls.get(update.tool_call_id) or self._tool_call(update.tool_call_id)
         call.apply(update)
         if size > call.size:
             self._resize(call, size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import orjson
@@ -23,7 +23,8 @@ Prompt: TypeAlias = "Block | Sequence[Block]"
 _GATES: dict[str, Feature] = {"image": "image", "audio": "audio", "resource": "embedded_context"}
 
 
-class PreparedPrompt(NamedTuple):
+@attrs.define(weakref_slot=False)
+class PreparedPrompt:
     params: Raw
     text: str
     attachments: list[models.ContentBlock]

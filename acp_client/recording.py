@@ -69,7 +69,7 @@ class Recorder:
     ) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._started_at = trio.current_time()
-        self._masker = _Masker(mask)
+        self._masker = Masker(mask)
         self._waiting: list[bytes] = []
         self._file = open(path, "ab" if append else "wb", opener=_open_privately)  # noqa: SIM115
         self._add(_HEADER)
@@ -122,7 +122,7 @@ def _open_privately(path: str, flags: int) -> int:
     return fd
 
 
-class _Masker:
+class Masker:
     """Masks by position in a message, and remembers what it found there in case it is echoed."""
 
     def __init__(self, mask: Callable[[str], str]) -> None:

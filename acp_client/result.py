@@ -11,8 +11,23 @@ if TYPE_CHECKING:
     from .protocol.models import Cost, StopReason, Usage
 
 
+class _JoinedOnDemand:
+    """Someone who streamed a long answer may never want a second copy of it."""
+
+    __slots__ = ("_parts",)
+    _parts: list[str]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name != "text":
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            self.text = "".join(self._parts)
+            return self.text
+
+
 @attrs.define(weakref_slot=False)
-class TurnResult:
+class TurnResult(_JoinedOnDemand):
     """A copy, which later updates do not change."""
 
     stop_reason: StopReason | None = None
@@ -25,3 +40,7 @@ class TurnResult:
     cost: Cost | None = None
     """How much the session's cost grew during the turn, if that is known."""
     meta: dict[str, object] | None = None
+
+    def defer_text(self, parts: list[str]) -> None:
+        self._parts = parts
+        del self.text

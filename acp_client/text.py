@@ -47,7 +47,7 @@ def secrets_in(variables: Mapping[str, str]) -> set[str]:
 
 def mask(text: str, secrets: Iterable[str]) -> str:
     """Replace each of `secrets` wherever it appears."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
+    if found := [s for s in secrets if len(s) >= _SHORTEST_SECRET and s in text]:
+        for secret in sorted(found, key=len, reverse=True):
             text = text.replace(secret, MASK)
     return text

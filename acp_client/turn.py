@@ -54,10 +54,9 @@ class Turn(Feed):
     def _source(self) -> object:
         return self._call
 
-    async def _sleep(self) -> None:
+    def _check_entered(self) -> None:
         if not self._entered:
             raise RuntimeError("Open the turn first: `async with session.stream(...) as turn:`.")
-        await super()._sleep()
 
     def _overflow(self, error: SlowConsumer) -> None:
         self._call.fail_caller(error, discard=True)
@@ -82,10 +81,9 @@ class Updates(Feed):
         self._channel.detach(self)
         self.end(discard=True)
 
-    async def _sleep(self) -> None:
+    def _check_entered(self) -> None:
         if self not in self._channel.feeds:
             raise RuntimeError("Subscribe first: `async with session.updates() as updates:`.")
-        await super()._sleep()
 
     def _overflow(self, error: SlowConsumer) -> None:
         self._channel.detach(self)

@@ -42,13 +42,13 @@ class TurnCall(Call):
     _grace: Alarm | None = None
     _quiet: Alarm | None = None
     _likely_ending: Ending | None = None
+    _record = TurnRecord()  # an empty one, until the prompt is sent
     _end: TurnEnd
 
     def __init__(self, channel: Channel, prompt: PreparedPrompt, timeouts: Timeouts) -> None:
         super().__init__(channel.connection, "session/prompt", timeouts, channel.id)
         self.channel = channel
         self._prompt = prompt
-        self._record = TurnRecord()
         self._cost_before = channel.state.cost
 
     async def begin(self) -> None:
@@ -106,12 +106,17 @@ class TurnCall(Call):
 
     def so_far(self, stop_reason: str | None = None) -> TurnResult:
         record = self._record
-        return TurnResult(
-            stop_reason,
-            "".join([message.text for message in record.answer]),
-            [call.snapshot() for call in record.tool_calls],
-            cost=None if self.channel.state.cost is self._cost_before else self._cost(),
-        )
+        result = TurnResult(stop_reason, "", [call.snapshot() for call in record.tool_calls])
+        parts: list[str] = []
+        for message in record.answer:
+            parts += message.parts
+        if len(parts) > 1:
+            result.defer_text(parts)
+        elif parts:
+            result.text = parts[0]
+        if self.channel.state.cost is not self._cost_before:
+            result.cost = self._cost()
+        return result
 
     def observe(self, update: models.SessionUpdate) -> None:
         if self._end.observed(update):

@@ -19,7 +19,7 @@ from ..conformance.console import show
 from ..conformance.probes import PROBES
 from ..conformance.runner import DEADLINE_MS, SILENCE_MS
 from ..recording import RecordingError
-from .common import DONE, FAILED, AgentCommand, BadInput, Target, run
+from .common import DONE, FAILED, AgentCommand, BadInput, Target, agent_argv, run
 from .output import is_terminal, say, write
 
 _PROMPTS = {
@@ -55,7 +55,7 @@ class _CheckCommand(AgentCommand):
         def either(**values: Any) -> Any:
             if values["transcript"] is None:
                 return live(**values)
-            if values["agent"] or click.get_current_context().meta["acp_client.argv"]:
+            if values["agent"] or agent_argv():
                 raise click.UsageError("Give --transcript or an agent, not both.")
             return plain(target=None, **values)
 

@@ -198,8 +198,13 @@ class AgentCommand(Command):
         return [*super().collect_usage_pieces(ctx), "[-- AGENT_COMMAND...]"]
 
 
+def agent_argv() -> list[str]:
+    """Return what followed `--`."""
+    return list(click.get_current_context().meta[_ARGV])
+
+
 def _target(given: dict[str, Any]) -> Target:
-    argv = click.get_current_context().meta[_ARGV]
+    argv = agent_argv()
     options = {name: value for name, value in given.items() if value is not None}
     named = options.pop("agent", None)
     if bool(argv) == bool(named):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ..recording import _Masker as Masker
+from ..recording import Masker as Masker
 from ..text import MASK, mask, printable
 from .credentials import IN_URL, KEY
 from .events import Event

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import attrs
 
 from ..errors import NotSupported, ProtocolError
 from ..text import as_text
@@ -46,7 +48,8 @@ def decode_optional(cls: type[T], raw: Any) -> T | None:
         return None
 
 
-class Ending(NamedTuple):
+@attrs.define(weakref_slot=False)
+class Ending:
     """How a turn ends: at once, or if `quiet_spells` pass with no word on its session."""
 
     stop_reason: str

@@ -170,9 +170,10 @@ class Connection:
         self._last_id = call.id
         self.pending[call.id] = call
         self._calls[call] = None
-        self.flow.demand(call)
-        self.timer.start(call)
-        self._write(frame, call)
+        self._write(frame, call)  # first, so that the peer works while we do the rest
+        if self.error is None:
+            self.flow.demand(call)
+            self.timer.start(call)
 
     def finish(self, call: Call) -> None:
         """Forget `call`. A response to it is now a stray one."""
@@ -231,7 +232,7 @@ class Connection:
         return "\n".join(filter(None, parts))
 
     def mask(self, text: str) -> str:
-        return mask(text, self.secrets.union(self.transport.secrets))
+        return mask(text, (*self.secrets, *self.transport.secrets))
 
     def tell_taps(self, direction: Direction, lines: list[bytes]) -> None:
         for tap in tuple(self.taps):

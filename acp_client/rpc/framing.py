@@ -4,6 +4,7 @@ However a stream is cut into reads, the same lines come out. Each byte is scanne
 twice at most, and no more than one line's limit is ever held.
 """
 
+import io
 import os
 from typing import Any
 
@@ -15,7 +16,7 @@ class LineSplitter:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._pieces: list[bytes] = []
+        self._start = io.BytesIO()  # unlike a list of pieces, it gives up its bytes without a copy
         self.unfinished_bytes = 0
         self.overflowed = False
         """Set once a line is over the limit. The lines before it are still returned."""
@@ -26,20 +27,18 @@ class LineSplitter:
         if b"\n" in data:
             lines = data.split(b"\n")
             data = lines.pop()
-            if self._pieces:
-                self._pieces.append(lines[0])
+            if self.unfinished_bytes:
+                self._start.write(lines[0])
                 lines[0] = self.finish()
         else:
             lines = []
         if data:
-            self._pieces.append(data)
-            self.unfinished_bytes += len(data)
+            self.unfinished_bytes += self._start.write(data)
         return lines if largest <= self._max_bytes else self._within_limit(lines)
 
     def finish(self) -> bytes:
         """Return the last line of a stream that has no final newline."""
-        line = b"".join(self._pieces)
-        self._pieces.clear()
+        line, self._start = self._start.getvalue(), io.BytesIO()
         self.unfinished_bytes = 0
         return line
 
@@ -48,7 +47,7 @@ class LineSplitter:
         for index, size in enumerate(sizes):
             if size > self._max_bytes:
                 self.overflowed = True
-                self._pieces.clear()
+                self.finish()
                 return lines[:index]
         return lines
 

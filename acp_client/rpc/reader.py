@@ -110,10 +110,9 @@ class Reader:
                 self._salvage(line)
                 continue
             try:
-                method = message["method"]
-                route = routes[method]
-                params = message["params"]
-                plain = message["jsonrpc"] == "2.0" and len(message) == 3
+                if plain := "id" not in message and message["jsonrpc"] == "2.0":
+                    method, params = message["method"], message["params"]
+                    route = routes[method]
             except (KeyError, TypeError):
                 plain = False
             if plain and method not in handlers:
