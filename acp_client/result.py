@@ -15,7 +15,10 @@ class _JoinedOnDemand:
     """Someone who streamed a long answer may never want a second copy of it."""
 
     __slots__ = ("_parts",)
-    _parts: list[str]
+
+    def defer_text(self, parts: list[str]) -> None:
+        self._parts = parts
+        delattr(self, "text")
 
     if not TYPE_CHECKING:
 
@@ -40,7 +43,3 @@ class TurnResult(_JoinedOnDemand):
     cost: Cost | None = None
     """How much the session's cost grew during the turn, if that is known."""
     meta: dict[str, object] | None = None
-
-    def defer_text(self, parts: list[str]) -> None:
-        self._parts = parts
-        del self.text
