@@ -19,6 +19,7 @@ from trio.testing import wait_all_tasks_blocked
 from acp_client import (
     AgentExited,
     AgentNotStarted,
+    ConfigError,
     ConnectionClosed,
     Limits,
     RequestTimeout,
@@ -210,6 +211,32 @@ async def test_fallbacks_and_their_timeouts_come_from_the_config(tmp_path):
     )
     async with open_pool("main", config=config) as pool, pool.lease() as client:
         assert client.timeout_ms == 77_000
+
+
+async def test_the_config_is_read_once_so_a_restart_outlives_an_edit(tmp_path, caplog):
+    config = tmp_path / "config.toml"
+    config.write_text(f"[agents.main]\ncommand = {json.dumps(LEAN)}\n[agents.bad]\ncomand = 1\n")
+    async with open_pool("main", config=config, max_restarts=1) as pool:
+        config.write_text("[half saved")
+        await pool.clients[0].aclose()
+        async with pool.lease():
+            assert pool.restarts == 1
+    assert caplog.text.count("[agents.bad]") == 1
+
+
+def test_a_misspelt_fallback_is_said_to_be_one(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text('[agents.main]\ncommand = ["agent"]\nfallbacks = ["spair"]\n')
+    with pytest.raises(ConfigError, match=r"Fallback 1 cannot be used.*'spair'"):
+        open_pool("main", config=config)
+
+
+async def test_a_function_that_exits_fails_one_restart_and_not_the_event_loop(autojump_clock):
+    makers = iter([echo().transport, sys.exit, echo().transport])
+    async with open_pool(lambda: next(makers)()) as pool:
+        with pytest.raises(ConnectionClosed):
+            await pool.prompt("crash")
+        assert (await pool.prompt("again")).text == "again"
 
 
 async def test_when_nothing_starts_the_error_names_each_cause():

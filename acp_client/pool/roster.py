@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeGuard, Unpack, cast
 
-from ..connect import open_client
-from ..errors import AcpError, AgentNotStarted
+from ..agents.entry import is_url
+from ..connect import Opening, open_client
+from ..errors import AcpError, AgentNotStarted, ConfigError
 from ..options import Agent, ClientOptions, StrPath
 from ..text import excerpt
 from ..timeouts import TimerOptions, check_names
 from ..transport.base import Transport
 
 if TYPE_CHECKING:
+    from ..agents.config import Config
     from ..client import Client
 
 logger = logging.getLogger("acp_client")
@@ -51,31 +53,35 @@ class Roster:
     ) -> None:
         if isinstance(fallbacks, str):
             raise TypeError(f"fallbacks must be a list of agents, such as [{fallbacks!r}].")
-        if fallbacks is None and isinstance(agent, str) and not _is_url(agent):
-            from ..agents.config import load_config
-
-            fallbacks = load_config(options.get("config")).entry(agent).fallbacks
+        self._named_config = options.get("config")
+        if fallbacks is None and _is_name(agent):
+            fallbacks = self._config.entry(agent).fallbacks
         self._agents: list[tuple[AgentSource, ClientOptions]] = [(agent, options)]
         for fallback in fallbacks or ():
             fallback = fallback if isinstance(fallback, Fallback) else Fallback(fallback)
             # Headers are credentials for one origin, so they are never handed down.
             merged = cast(ClientOptions, {**options, "headers": None, **fallback.options})
             self._agents.append((fallback.agent, merged))
-        for source, settings in self._agents:
+        for rank, (source, settings) in enumerate(self._agents):
             if isinstance(source, Transport):
                 raise TypeError(
                     "A transport serves one connection, and a pool needs more. Pass a function "
                     "that makes a new transport."
                 )
-            # This only checks the arguments. A function is not called before its agent is needed.
-            open_client(["agent"] if callable(source) else source, **settings)
+            try:
+                # This only checks the arguments. A function is called when its agent is needed.
+                self._opening(["agent"] if callable(source) else source, settings)
+            except ConfigError as error:
+                if not rank:
+                    raise
+                raise ConfigError(f"Fallback {rank} cannot be used. {error}") from None
         self._starts = itertools.count(1)
 
     def name(self, rank: int) -> str:
         """Name an agent without its arguments or URL, which may hold a key."""
         source = self._agents[rank][0]
         place = f"fallback {rank}" if rank else "the agent"
-        if callable(source) or not source or (isinstance(source, str) and _is_url(source)):
+        if callable(source) or not source or (isinstance(source, str) and is_url(source)):
             return place
         return f"{place} ({excerpt(source if isinstance(source, str) else Path(source[0]).name)})"
 
@@ -89,7 +95,7 @@ class Roster:
                 options = options.copy()
                 options["record"] = path.with_stem(f"{path.stem}-{next(self._starts)}")
             try:
-                return rank, await open_client(agent, **options).__aenter__()
+                return rank, await self._opening(agent, options).__aenter__()
             except AcpError as error:
                 if len(self._agents) == 1:
                     raise
@@ -97,6 +103,18 @@ class Roster:
                 logger.warning("%s", failures[-1])
         raise AgentNotStarted("\n".join(["Neither the agent nor a fallback started.", *failures]))
 
+    @cached_property
+    def _config(self) -> Config:
+        """Read once, so that a restart depends on no file or registry, and repeats no warning."""
+        from ..agents.config import load_config
 
-def _is_url(agent: str) -> bool:
-    return bool(re.match(r"\w+://", agent))
+        return load_config(self._named_config)
+
+    def _opening(self, agent: Agent, options: ClientOptions) -> Opening[Client]:
+        if _is_name(agent) or self._named_config is not None:
+            options = {**options, "config": self._config}
+        return open_client(agent, **options)
+
+
+def _is_name(agent: object) -> TypeGuard[str]:
+    return isinstance(agent, str) and not is_url(agent)

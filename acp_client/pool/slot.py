@@ -113,7 +113,7 @@ class Slot:
         try:
             await trio.sleep_until(self._retry_at)
             await self.start()
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a function of the user's may name the agent
             self.failed(error)
         finally:
             self._starting = False
