@@ -20,7 +20,7 @@ import attrs
 from ..errors import ConfigError
 from ..text import excerpt, printable
 from .builtin import COMMANDS
-from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, unknown_key
+from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
 from .source import read_file
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Config:
             return f"[agents.{name}] in {self.path} has no command or url, nor has the registry."
         # Only the first word is repeated, since a command line may hold a key.
         first, *rest = name.split() or [""]
-        text = f"There is no agent named {excerpt(first, 80) + ' ...' * bool(rest)!r}."
+        text = f"There is no agent named {excerpt(shown_word(first), 80) + ' ...' * bool(rest)!r}."
         if rest or os.path.dirname(first) or shutil.which(first):
             text += (
                 ' To run a command, pass an argv list such as ["opencode", "acp"], or put the '

@@ -19,6 +19,7 @@ from ..text import MASK, excerpt, is_secret_name, mask, secrets_in
 from ..timeouts import Activity, parse_ms
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
+_LONGEST_NAME = 200
 
 
 @attrs.frozen
@@ -55,16 +56,22 @@ def shown_url(url: str) -> str:
     return re.sub(r"\?.*", f"?{MASK}", re.sub(r"//[^/]*@", f"//{MASK}@", url, count=1))
 
 
+def shown_word(word: str) -> str:
+    """Mask a URL's credentials, and whatever follows the likes of `KEY=` or `Authorization:`."""
+    head, scheme, rest = word.partition("://")
+    for sign in re.finditer("[=:]", head[:_LONGEST_NAME]):
+        if is_secret_name(head[: sign.start()]):
+            return head[: sign.end()] + MASK
+    return head + shown_url(scheme + rest)
+
+
 def _shown_command(argv: Sequence[str]) -> str:
     words = []
     for before, word in zip(("", *argv), argv, strict=False):
-        name, equals, _ = word.partition("=")
         if before.startswith("-") and "=" not in before and is_secret_name(before):
             words.append(MASK)
-        elif is_url(word):
-            words.append(shown_url(word))
         else:
-            words.append(f"{name}={MASK}" if equals and is_secret_name(name) else shlex.quote(word))
+            words.append(shlex.quote(word) if (shown := shown_word(word)) == word else shown)
     return " ".join(words)
 
 

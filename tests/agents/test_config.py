@@ -217,3 +217,25 @@ def test_no_secret_is_in_a_repr_or_a_listing(load):
     assert "secret" not in repr(config.entries)
     assert config.entry("flags").shown == "a --api-key *** --token=*** kept"
     assert config.entry("far").shown == "wss://***@localhost/acp?***"
+
+
+@pytest.mark.parametrize(
+    ("word", "shown"),
+    [
+        ("Authorization: Bearer hidden", "Authorization:***"),
+        ("--header=X-Api-Key:hidden", "--header=X-Api-Key:***"),
+        ("--env=API_KEY=hidden", "--env=API_KEY=***"),
+        ("--url=https://me:hidden@localhost/?k=hidden", "--url=https://***@localhost/?***"),
+        ("postgres://me:hidden@localhost/db", "postgres://***@localhost/db"),
+        ("--model=is it?", "'--model=is it?'"),
+    ],
+)
+def test_a_credential_inside_an_argument_is_not_listed(load, word, shown):
+    assert load(f"[agents.a]\ncommand = ['a', '{word}']").entry("a").shown == f"a {shown}"
+
+
+@pytest.mark.parametrize("name", ["wws://me:hidden@localhost", "localhost/acp?token=hidden"])
+def test_a_mistyped_url_is_not_repeated_with_its_credential(load, name):
+    with pytest.raises(ConfigError, match="no agent named") as raised:
+        load(SAMPLE).entry(name)
+    assert "hidden" not in str(raised.value)
