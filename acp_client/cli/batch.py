@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -235,7 +236,8 @@ class _Batch:
         text = f"[{self._finished}/{self._total}] {excerpt(str(job.id))}: {status}"
         if status != "done":
             cause = outcome["error"]["message"] if outcome["error"] else outcome["stop_reason"]
-            self._screen.note(f"{text}: " + excerpt(cause.partition("\n")[0]), fg="red")
+            first = re.split(r"\n(?! )", cause, maxsplit=1)[0]  # with the lines that it quotes
+            self._screen.note(f"{text}: {excerpt(first)}", fg="red")
         elif not self._screen.is_live:
             self._screen.note(text)
         await self._draw_bar()

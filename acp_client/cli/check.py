@@ -19,7 +19,7 @@ from ..conformance.console import show
 from ..conformance.probes import PROBES
 from ..conformance.runner import DEADLINE_MS, SILENCE_MS
 from ..recording import RecordingError
-from .common import DONE, FAILED, AgentCommand, BadInput, Target, agent_argv, run
+from .common import DONE, FAILED, AgentCommand, BadInput, Target, agent_argv, check_folder_of, run
 from .output import is_terminal, say, write
 
 _PROMPTS = {
@@ -109,8 +109,7 @@ def command(target: Target | None, **values: Any) -> None:
     """
     outputs = [values[name] for name in ("json", "junit", "html", "write_baseline") if values[name]]
     for path in outputs:
-        if not Path(path).parent.is_dir():
-            raise BadInput(f"{path} cannot be written: its folder does not exist.")
+        check_folder_of(path)
     taken = [*outputs, *filter(None, [values["transcript"]])]
     if len({os.path.realpath(path) for path in taken}) < len(taken):
         raise BadInput("Give each report a file of its own, apart from the recording.")

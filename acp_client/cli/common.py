@@ -56,6 +56,11 @@ def checking_input() -> Iterator[None]:
         raise BadInput(str(error)) from None
 
 
+def check_folder_of(path: str) -> None:
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise BadInput(f"{path} cannot be written: its folder does not exist.")
+
+
 @attrs.frozen
 class Target:
     """The agent that the user named, and the options that their flags set."""
@@ -211,6 +216,8 @@ def _target(given: dict[str, Any]) -> Target:
         raise click.UsageError(
             "Name one agent: end with its command, as in `-- opencode acp`, or pass --agent NAME."
         )
+    if "record" in options:
+        check_folder_of(os.path.expanduser(options["record"]))
     options["timer_sources"] = {name: f"set by {_flag(name)}" for name in (*_TIMERS, "activity")}
     registry, fallbacks = options.pop("registry", None), False
     if named:

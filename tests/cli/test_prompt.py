@@ -182,6 +182,12 @@ def test_a_fallback_answers_for_an_agent_that_cannot_start(tmp_path, agent_on_pa
     assert "not-installed" in result.stderr
 
 
+def test_a_recording_with_no_folder_is_bad_usage(tmp_path):
+    result = invoke("prompt", "hi", "--record", tmp_path / "absent" / "run.jsonl", "--", "agent")
+    assert result.exit_code == 2
+    assert "its folder does not exist" in result.stderr
+
+
 def test_a_recording_replays_as_an_agent(tmp_path):
     path = tmp_path / "run.jsonl"
     invoke("prompt", "hi", "--record", path, agent=ScriptedAgent([Say("recorded")]))
