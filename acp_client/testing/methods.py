@@ -24,6 +24,7 @@ from .wire import Raw
 
 PAGE_SIZE = 50
 _UNSUPPORTED_VERSION = -32022
+_LONGEST_KEY = 255
 _BLOCK_FIELDS = {
     "text": "text",
     "image": "data",
@@ -91,6 +92,12 @@ def _is_absolute(path: object) -> bool:
     return isinstance(path, str) and os.path.isabs(path)
 
 
+def _are_of_types(items: object, *types: str) -> bool:
+    return isinstance(items, list) and all(
+        isinstance(item, dict) and item.get("type") in types for item in items
+    )
+
+
 def _session(job: Job, *, saved: bool = False) -> SavedSession:
     session_id = _field(job, "sessionId", str)
     session = job.peer.sessions.get(session_id)
@@ -113,6 +120,14 @@ def _check_setup(job: Job) -> None:
     _check(isinstance(directories, list) and all(map(_is_absolute, directories)), "directories")
     if job.peer.version == 1 and job.method != "session/resume":
         _field(job, "mcpServers", list)
+    if job.peer.version == 2:
+        servers = job.params.get("mcpServers") or []
+        _check(_are_of_types(servers, "stdio", "http"), "mcpServers")
+    prompt = job.params.get("systemPrompt")
+    if prompt is not None and job.peer.supports("system_prompt"):
+        modes = ["append", *["override"] * job.peer.supports("system_prompt_override")]
+        _check(isinstance(prompt, dict) and prompt.get("mode") in modes, "systemPrompt")
+        _check(_are_of_types(prompt.get("content"), "text"), "systemPrompt")
 
 
 def _options(job: Job, session: SavedSession) -> Raw:
@@ -168,7 +183,9 @@ async def _new(job: Job) -> Raw:
 async def _restore(job: Job) -> Raw:
     _check_setup(job)
     peer, session = job.peer, _session(job, saved=True)
-    if job.method == "session/load" or (peer.version == 2 and job.params.get("replayFrom")):
+    cursor = job.params.get("replayFrom") if peer.version == 2 else None
+    _check(cursor is None or _are_of_types([cursor], "start"), "replayFrom")
+    if job.method == "session/load" or cursor:
         for update in session.history:
             peer.report(session.id, update)
         if peer.version == 2:
@@ -248,10 +265,16 @@ async def _prompt(job: Job) -> None:
         _check(
             isinstance(block, dict) and _BLOCK_FIELDS.get(str(block.get("type"))) in block, "prompt"
         )
-    while peer.prompts_of(session.id)[0] is not job:
+    key = job.params.get("idempotencyKey") if peer.version == 2 else None
+    _check(key is None or (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY), "idempotencyKey")
+    while key not in session.receipts and peer.prompts_of(session.id)[0] is not job:
         await peer.changed.park()
+    if key in session.receipts:
+        return job.answer({"messageId": session.receipts[key]})
     job.in_turn = True
     message_id = session.new_id("message")
+    if key:
+        session.receipts[key] = message_id
     for block in blocks:
         echo = {"sessionUpdate": "user_message_chunk", "messageId": message_id, "content": block}
         session.history.append(echo)

@@ -26,6 +26,8 @@ class SavedSession:
     config: dict[str, str | bool] = attrs.Factory(dict)
     history: list[Raw] = attrs.Factory(list)
     """Updates, in their v1 spelling."""
+    receipts: dict[str, str] = attrs.Factory(dict)
+    """The message id that each idempotency key was given."""
     deleted: bool = False
 
     def new_id(self, kind: str) -> str:
