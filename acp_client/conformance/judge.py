@@ -58,7 +58,7 @@ def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
     return []
 
 
-def _no_turn(transcripts: Sequence[Transcript]) -> list[str]:
+def no_turn(transcripts: Sequence[Transcript]) -> list[str]:
     turns = [turn for t in transcripts for turn in t.turns]
     turns = [turn for turn in turns if turn.call.purpose in ("", "step", "prompt.text")]
     settled = [turn for turn in turns if turn.is_settled]
@@ -84,7 +84,7 @@ def judge(
     blockers = [
         f"The {p.name} probe was stopped. {p.detail}" for p in probes if p.outcome == "overran"
     ]
-    blockers += obstacles(transcripts, version) or _no_turn(transcripts)
+    blockers += obstacles(transcripts, version) or no_turn(transcripts)
     if not blockers and probes and all(p.outcome != "finished" for p in probes):
         blockers = ["No probe got to its end."]
     known = greeted or next((t for t in transcripts if t.handshake), transcripts[0])

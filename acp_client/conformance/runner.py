@@ -23,7 +23,7 @@ from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .driver import Abandoned, Driver, Setup
 from .evidence import Excerpter
-from .judge import judge, obstacles
+from .judge import judge, no_turn, obstacles
 from .probes import LOGOUT, PROBES, Probe
 from .probes.base import Step
 from .report import ProbeResult, Report
@@ -78,26 +78,30 @@ class Run:
         # Alone, it warms the agent's caches, and spares a dead agent a timeout for each probe.
         await self._probe(first)
         if not obstacles(self._transcripts[first], self._setup.version):
-            places = trio.Semaphore(self._jobs)
+            waiting = [probe for probe in rest if probe is not LOGOUT]
 
-            async def in_turn(probe: Probe) -> None:
-                try:
-                    await self._probe(probe)
-                finally:
-                    places.release()
+            async def work() -> None:
+                while waiting and not self._loses_turns():
+                    await self._probe(waiting.pop(0))
 
             async with trio.open_nursery() as nursery:
-                for probe in rest:
-                    if probe is not LOGOUT:
-                        await places.acquire()
-                        nursery.start_soon(in_turn, probe)
+                for _ in waiting[: self._jobs]:
+                    nursery.start_soon(work)
             if LOGOUT in rest:
                 await self._probe(LOGOUT)
         results = [self._results.get(p) or ProbeResult(p.name, "skipped") for p in self._probes]
-        transcripts = [each for probe in self._probes for each in self._transcripts[probe]]
-        report = judge(transcripts, self._setup.version, self._medium, results)
+        report = judge(self._traffic(), self._setup.version, self._medium, results)
         partial = bool(self._setup.options.get("probes"))
         return attrs.evolve(report, seconds=trio.current_time() - started, partial=partial)
+
+    def _traffic(self) -> list[Transcript]:
+        return [each for probe in self._probes for each in self._transcripts[probe]]
+
+    def _loses_turns(self) -> bool:
+        """Say whether a turn hung or died, and none has worked. Each probe would wait in vain."""
+        traffic = self._traffic()
+        lost = any(turn.call.given_up for t in traffic for turn in t.turns)
+        return lost and bool(no_turn(traffic))
 
     async def _probe(self, probe: Probe) -> None:
         started, deadline = trio.current_time(), self._setup.timeouts.deadline

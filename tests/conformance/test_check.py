@@ -1,14 +1,18 @@
 """Whole runs: verdicts, what blocks one, and what the probes will not do."""
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+import trio
+from trio.testing import MockClock
 
 from acp_client import ConfigError
 from acp_client.conformance import RULES, Prompts, check, check_async, driver, table
 from acp_client.conformance.probes import PROBES
+from acp_client.testing import IgnoreCancel, Say, ScriptedAgent, Sleep
 from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.edits import (
     after,
@@ -154,6 +158,56 @@ def test_a_cancel_that_loses_to_the_end_of_the_turn_is_no_failure():
 def test_an_agent_that_ignores_a_cancel_fails():
     report = check_in_memory(on("<session/cancel", drop), probes=["cancel"])
     assert report["cancel.stop-reason"].verdict == "fail"
+
+
+@pytest.mark.parametrize(("first", "verdict"), [([], "pass"), ([IgnoreCancel()], "fail")])
+async def test_a_cancel_is_judged_even_if_turns_last_under_a_second(first, verdict, autojump_clock):
+    agent = ScriptedAgent([*first, *[Say("word"), Sleep(0.1)] * 5])
+    report = await check_async(agent.transport, probes=["cancel"])
+    assert report["cancel.stop-reason"].verdict == verdict
+
+
+def test_an_agent_whose_turns_all_hang_is_waited_for_once():
+    probes = ["handshake", "history", "prompts", "content", "cancel"]
+    report = check_in_memory(on("<session/prompt", drop), probes=probes, jobs=2)
+    assert [probe.outcome for probe in report.probes[1:]] == ["abandoned"] * 2 + ["skipped"] * 2
+    assert "No turn was completed" in report.blockers[0] and report.seconds < 240
+
+
+def test_an_unknown_method_is_not_waited_for_as_long_as_real_work():
+    report = check_in_memory(on("<session/no_such_method", drop), probes=["errors"])
+    assert report["rpc.answered"].verdict == "fail" and report.seconds < 60
+
+
+def test_an_error_for_a_session_cancel_is_not_blamed_on_an_ignored_cancel_request():
+    edits = (
+        on("<$/cancel_request", drop),
+        on("session/prompt=", fail(text="Aborted"), having="cancelled"),
+    )
+    report = check_in_memory(*edits, probes=["cancel", "interrupt"])
+    assert report["cancel.not-an-error"].verdict == "fail"
+    assert report["rpc.cancelled-request-code"].verdict == "not_exercised"
+
+
+def test_one_hung_turn_skips_nothing_if_another_is_completed():
+    edits = [
+        [],
+        [on("<session/prompt", drop)],
+        [on("session/prompt=", late(100)), on("session/new=", late(50))],
+    ]
+    agents = (InMemory(each) for each in itertools.chain(edits, itertools.repeat([])))
+    probes = ["handshake", "prompts", "content", "rpc"]
+    report = trio.run(
+        lambda: check_async(lambda: next(agents), probes=probes, jobs=2),
+        clock=MockClock(autojump_threshold=0),
+    )
+    assert not report.blockers and report.probes[-1].outcome == "finished"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_the_scripted_agent_is_conformant(version, autojump_clock):
+    report = await check_async(ScriptedAgent().transport, protocol_version=version)
+    assert report.conformant, [result.explain() for result in report.failures]
 
 
 def test_an_agent_that_gives_up_after_a_request_that_came_too_early_fails_no_must_rule():

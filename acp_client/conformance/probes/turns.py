@@ -3,6 +3,7 @@
 import base64
 import io
 import wave
+from itertools import pairwise
 
 from ..driver import INPUT_FILE, Driver
 from ..events import OUTPUT_KINDS, Turn
@@ -15,6 +16,7 @@ _RED_SQUARE = (
 _TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 _FIRST_OUTPUT_SECONDS = 5
 _SECOND_TRY_SECONDS = 1
+_STREAM_SECONDS = 0.2
 _CANCEL_SECONDS = 60
 
 
@@ -85,6 +87,13 @@ async def ended(d: Driver, turn: Turn) -> None:
         d.give_up(turn.call, f"it was still running after {seconds:g} s")
 
 
+def _streamed(turn: Turn) -> bool:
+    """Say whether output came for long enough to cancel it. One pause may be a busy machine."""
+    times = [event.t for event in turn.updates if event.kind in OUTPUT_KINDS]
+    gaps = sorted(later - earlier for earlier, later in pairwise(times))
+    return sum(gaps[:-1]) >= _STREAM_SECONDS
+
+
 async def cancel(d: Driver) -> None:
     session = await d.start()
     turn = await busy(d, session)
@@ -95,6 +104,10 @@ async def cancel(d: Driver) -> None:
         await d.during(turn, lambda: False, _SECOND_TRY_SECONDS)
         await stop(d, turn)
         await d.settle()
+        if not turn.cancel and _streamed(turn):  # over before that moment, but not at once
+            turn = await busy(d, session, "cancel.again")
+            await stop(d, turn)
+            await d.settle()
     if turn.cancel:
         await d.turn(session, d.prompts.text, "cancel.session-usable")
 

@@ -44,7 +44,7 @@ async def errors(d: Driver) -> None:
     session = await d.start()
     ghost = {"sessionId": NO_SUCH}
     calls = [
-        d.send("session/no_such_method", {}, "error.unknown-method"),
+        d.send("session/no_such_method", {}, "error.unknown-method", d.setup.quick),
         d.send("session/new", {}, "error.missing-param"),
         d.send("session/prompt", {"sessionId": session, "prompt": 7}, "error.mistyped-param"),
         d.send("session/prompt", d.prompt_params(NO_SUCH, d.prompts.text), "error.unknown-session"),

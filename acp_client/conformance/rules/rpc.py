@@ -196,8 +196,11 @@ def no_v1_methods(t: Transcript) -> Findings:
 @rpc.rule("must", page="cancellation")
 def cancelled_request_code(t: Transcript) -> Findings:
     """A request ended by `$/cancel_request` gets a result or -32800. Map the abort to that code."""
+    cancels = {event.session: event.index for event in t.named("session/cancel", inbound=False)}
     for turn in t.turns:
         if turn.cancel and turn.cancel.method == "$/cancel_request" and turn.call.response:
+            if turn.cancel.index < cancels.get(turn.session, 0) < turn.call.response.index:
+                continue  # the error may be its answer to that
             # An agent may ignore the notification, and then fail for a reason of its own.
             blames = re.search("cancel|abort", string(dig(turn.call.answer, "error.message")), re.I)
             yield (

@@ -191,7 +191,7 @@ def _saw_cancel(turn: Turn) -> bool:
         and each.request.index < sent < (each.response.index if each.response else sent + 1)
         for each in turn.requests
     )
-    # A probe tries again, at another moment, after losing a race. Nobody loses two.
+    # A probe tries again after losing a race. Nobody loses two.
     return blocked or turn.call.purpose == "cancel.again" or _delay(turn) > RACE_SECONDS
 
 
