@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from acp_client import content, open_client
@@ -78,8 +78,8 @@ json_lines = st.dictionaries(st.text("abc"), st.text() | st.integers()).map(
 
 @settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(st.lists(st.tuples(st.sampled_from(["in", "out"]), st.binary() | json_lines)))
+@example([(direction, line) for line in AWKWARD for direction in ("in", "out")])
 def test_every_line_comes_back_byte_for_byte(tmp_path_factory, lines):
-    lines += [(direction, line) for line in AWKWARD for direction in ("in", "out")]
     records = record(tmp_path_factory.getbasetemp() / "lines.jsonl", *lines)
     assert [(each.direction, each.raw) for each in records] == lines
 

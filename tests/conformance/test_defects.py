@@ -1,5 +1,7 @@
 """Every rule fails on a live agent that has its defect."""
 
+from importlib import import_module
+
 import attrs
 import pytest
 
@@ -7,6 +9,7 @@ from acp_client.conformance import RULES, check
 from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
 
+JUDGE = import_module("acp_client.conformance.judge")
 NEVER_EXITS = ("process.exits-on-end-of-input", "process.exits-during-turn")
 
 
@@ -35,7 +38,9 @@ def test_every_rule_has_a_defect_and_every_defect_a_rule():
 @pytest.mark.parametrize(
     ("rule", "version"), [(rule.id, version) for rule in RULES for version in versions_to_try(rule)]
 )
-def test_a_rule_fails_on_its_defect(rule, version):
+def test_a_rule_fails_on_its_defect(rule, version, monkeypatch):
+    # Alone, so that no other rule's failure can stand in for its own.
+    monkeypatch.setattr(JUDGE, "RULES", [each for each in RULES if each.id == rule])
     report = planted(rule, version)
     result = report[rule]
     assert result.verdict == "fail", report.probes

@@ -137,7 +137,8 @@ def test_a_bad_baseline_says_what_is_wrong(tmp_path, content, said):
         read_baseline(path)
 
 
-def test_an_agent_author_gets_one_pytest_test_for_each_rule(tmp_path):
+def test_an_agent_author_gets_one_pytest_test_for_each_rule(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # it must need none
     (tmp_path / "test_agent.py").write_text(
         "from acp_client.conformance import rule_tests\n"
         f"test_acp = rule_tests({[*COMMAND, 'session.result-shape']!r}, probes=['handshake'])\n"
