@@ -77,6 +77,8 @@ def _transport_maker(
             "agent must be an argv list, a configured name, a URL or a transport, not "
             f"{type(agent).__name__}."
         )
+    if options.get("headers"):
+        raise ValueError("headers are for an agent at a URL. Give a local one its key in env.")
     env = {**(entry.env if entry else {}), **(options.get("env") or {})}
     inherit_env = options.get("inherit_env", entry.inherit_env if entry else True)
     return lambda: StdioTransport(agent, cwd=cwd, env=env, inherit_env=inherit_env)

@@ -56,7 +56,7 @@ class Turn(Feed):
 
     def _check_entered(self) -> None:
         if not self._entered:
-            raise RuntimeError("Open the turn first: `async with session.stream(...) as turn:`.")
+            raise RuntimeError("Read a turn inside its block: `with session.stream(...) as turn:`.")
 
     def _overflow(self, error: SlowConsumer) -> None:
         self._call.fail_caller(error, discard=True)
@@ -83,7 +83,9 @@ class Updates(Feed):
 
     def _check_entered(self) -> None:
         if self not in self._channel.feeds:
-            raise RuntimeError("Subscribe first: `async with session.updates() as updates:`.")
+            raise RuntimeError(
+                "Read updates inside their block: `with session.updates() as updates:`."
+            )
 
     def _overflow(self, error: SlowConsumer) -> None:
         self._channel.detach(self)

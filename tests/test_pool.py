@@ -248,7 +248,10 @@ async def test_when_nothing_starts_the_error_names_each_cause():
 async def test_a_fallback_does_not_get_the_first_agents_headers():
     async with remote_server(echo().serve, "ws") as server:
         headers = {"Authorization": "Bearer first-secret"}
-        async with open_pool(["no-one"], fallbacks=[server.url], headers=headers):
+        # The first agent is this server too, asked for TLS, which it does not speak.
+        first = server.url.replace("ws://", "wss://")
+        options = {"fallbacks": [server.url], "headers": headers}
+        async with open_pool(first, **options):
             assert ["authorization" in request.headers for request in server.requests] == [False]
 
 

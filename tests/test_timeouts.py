@@ -39,6 +39,11 @@ def test_a_misspelt_option_is_named():
         open_client(NEVER_STARTED, timeout=5)
 
 
+def test_headers_for_a_local_agent_are_refused():
+    with pytest.raises(ValueError, match="headers"):
+        open_client(NEVER_STARTED, headers={"Authorization": "x"})
+
+
 @pytest.mark.parametrize(("text", "ms"), [(" 1500 ", 1500), ("0.5", 0.5), ("OFF", math.inf)])
 def test_written_values(text, ms):
     assert parse_ms("x", text) == ms

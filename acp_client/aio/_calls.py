@@ -145,6 +145,12 @@ class Closable(View[Any]):
         if not self._bridge.is_inherited:
             await cross(self._bridge, partial(close, self._core))
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
 
 @overload
 def awaiting(

@@ -219,14 +219,17 @@ def _target(given: dict[str, Any]) -> Target:
     if "record" in options:
         check_folder_of(os.path.expanduser(options["record"]))
     options["timer_sources"] = {name: f"set by {_flag(name)}" for name in (*_TIMERS, "activity")}
-    registry, fallbacks = options.pop("registry", None), False
+    registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
     if named:
         from ..agents.config import load_config
         from ..agents.entry import is_url
 
         if not is_url(named):
             config = options["config"] = load_config(options.get("config"), registry=registry)
-            fallbacks = bool(config.entry(named).fallbacks)
+            entry = config.entry(named)
+            fallbacks, is_local = bool(entry.fallbacks), entry.url is None
+    if is_local and "headers" in options:
+        raise click.UsageError("--header is for an agent at a URL. For a local one, use --env.")
     return Target(named or argv, cast(ClientOptions, options), fallbacks)
 
 

@@ -127,6 +127,12 @@ class Closable(View[Any]):
 
     aclose = close
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
 
 @overload
 def blocking(

@@ -313,3 +313,9 @@ def test_a_pooled_session_survives_and_a_lazy_input_may_use_the_pool():
     with pool.map(session.prompt(text).text for text in "abc") as outcomes:
         assert sorted(outcome.result.text for outcome in outcomes) == ["a", "b", "c"]
     pool.close()
+
+
+def test_a_connected_client_can_be_used_as_a_block():
+    with sync.connect(ScriptedAgent().transport()) as client:
+        assert not client.closed
+    assert client.closed
