@@ -102,6 +102,7 @@ class Feed:
 
     def _wake(self) -> None:
         if self._arrival is not None:
+            self._flow.wakes += 1
             self._arrival.set()
             self._arrival = None
 

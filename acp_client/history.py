@@ -78,7 +78,7 @@ class History:
             if message is None or message.role is not role or message.id != chunk.message_id:
                 if is_text and not block.text:
                     return
-                message = self._messages.get((role, chunk.message_id))
+                message = self._messages.get((role, chunk.message_id)) if self._messages else None
                 if message is None or message.turn != self._turn:
                     message = self._new_message(role, chunk.message_id)
                 self._open = message
@@ -246,12 +246,10 @@ class History:
     def _add(self, entry: Entry, size: int) -> None:
         self._open = None
         self.entries.append(entry)
-        entry.size = size
-        self._room -= size
         if len(self.entries) > self._max_entries:
             self._drop_oldest()
-        if self._room < 0:
-            self._trim()
+        if size:
+            self._resize(entry, size)
 
     def _resize(self, entry: Entry, size: int) -> None:
         if entry.size >= 0:

@@ -6,10 +6,10 @@ Types are checked and never coerced. Hooks are made on first use, one union bran
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
-import cattrs
 
 from ._compile import Branches, compiled
 from ._markers import UNSET, Unknown
@@ -17,12 +17,13 @@ from ._read import DecodeError, logger, read
 from ._shapes import layout, name_of, shape_of
 
 if TYPE_CHECKING:
+    import cattrs
+
     from .models import SessionUpdate
 
 __all__ = [
     "UPDATE_DECODERS",
     "DecodeError",
-    "converter",
     "decode",
     "decode_as",
     "decode_update",
@@ -41,12 +42,12 @@ UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches("SessionUp
 
 def decode(cls: type[T], raw: object) -> T:
     """Build a model from its wire form, or raise `DecodeError`."""
-    return converter.structure(raw, cls)
+    return _converter().structure(raw, cls)
 
 
 def decode_as(form: Any, raw: object) -> Any:
     """Like `decode`, for a union, list or dict of models, such as `list[AuthMethod]`."""
-    return converter.structure(raw, form)
+    return _converter().structure(raw, form)
 
 
 def decode_update(raw: Any) -> SessionUpdate:
@@ -67,7 +68,7 @@ def encode(model: object) -> dict[str, Any]:
     """A model's wire form. None and `UNSET` are left out, but in a patch None is sent as null."""
     if not hasattr(model, "__attrs_attrs__"):
         raise TypeError(f"encode takes a model, not {type(model).__name__}")
-    encoded: dict[str, Any] = converter.unstructure(model)
+    encoded: dict[str, Any] = _converter().unstructure(model)
     return encoded
 
 
@@ -119,17 +120,22 @@ def _nested(value: Any, *, is_update: bool = False) -> Any:
         return [_nested(item) for item in value]
     if isinstance(value, dict):
         return {key: _nested(item) for key, item in value.items()}
-    encoded = converter.unstructure(value)
+    encoded = _converter().unstructure(value)
     # A tool call inside a permission request, or a subagent's state, is not an update itself.
     if type(encoded) is dict and not is_update and not isinstance(value, Unknown):
         encoded.pop(_UPDATE_TAG, None)
     return encoded
 
 
-converter = cattrs.BaseConverter()
-converter.register_structure_hook_factory(lambda _: True, _structure_hook)
-# cattrs has hooks of its own for these, which come first and would coerce.
-for _plain in (str, int, float, bool):
-    converter.register_structure_hook(_plain, _structure_hook(_plain))
-converter.register_unstructure_hook_factory(attrs.has, _unstructure_hook)
-converter.register_unstructure_hook(Unknown, lambda unknown: unknown.raw)
+@cache
+def _converter() -> cattrs.BaseConverter:
+    import cattrs  # a turn of well-formed updates needs only their compiled hooks
+
+    converter = cattrs.BaseConverter()
+    converter.register_structure_hook_factory(lambda _: True, _structure_hook)
+    # cattrs has hooks of its own for these, which come first and would coerce.
+    for plain in (str, int, float, bool):
+        converter.register_structure_hook(plain, _structure_hook(plain))
+    converter.register_unstructure_hook_factory(attrs.has, _unstructure_hook)
+    converter.register_unstructure_hook(Unknown, lambda unknown: unknown.raw)
+    return converter

@@ -7,6 +7,8 @@ class Flow:
     def __init__(self) -> None:
         self.lagging: dict[object, object] = {}
         """Each consumer that is behind, with the waiter that feeds it and so need not count."""
+        self.wakes = 0
+        """How many consumers were woken since the reader last waited."""
         self._waiters: set[object] = set()
         self._changed: trio.Event | None = None
 

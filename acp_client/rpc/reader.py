@@ -16,6 +16,7 @@ import trio
 from orjson import JSONDecodeError, loads
 
 from ..errors import INVALID_REQUEST, ConnectionClosed, ProtocolError, RpcError
+from ..limits import KIB, MIB
 from ..text import as_text, excerpt
 from .framing import LineSplitter
 
@@ -31,6 +32,9 @@ Route = Callable[[Any, int], None]
 _RECENT = 5
 _LOUD_NOISE = 10  # lines that are warned of; the rest go to the debug log
 _READS_BEFORE_EXPIRY = 16
+_FULL_READ = 32 * KIB
+_FAIR_BATCH = 8 * KIB
+_LONGEST_RUN = 2 * MIB
 _KINDS = [re.compile(rb'"%s"\s*:\s*"([\w$/.-]{1,60})"' % k) for k in (b"sessionUpdate", b"method")]
 
 
@@ -52,7 +56,11 @@ class Reader:
         connection, flow = self._connection, self._connection.flow
         while connection.error is None:
             await self._transport.wait_readable()
-            self._read()
+            flow.wakes = 0
+            size = total = self._read()
+            # Waking a consumer costs as much as many messages, so each is given a fair batch.
+            while size >= _FULL_READ and total < min(flow.wakes * _FAIR_BATCH, _LONGEST_RUN):
+                total += (size := 0 if flow.lagging else self._read())
             if flow.lagging and flow.paused:
                 held = self._clock.hold(None)
                 await flow.wait_resumed()
@@ -73,17 +81,17 @@ class Reader:
             said.append(f"A line of {self._splitter.unfinished_bytes:,} bytes is unfinished.")
         return " ".join(said)
 
-    def _read(self) -> bool:
+    def _read(self) -> int:
         connection = self._connection
         if connection.error is not None:
-            return False
+            return 0
         try:
             data = self._transport.read_nowait()
         except ConnectionClosed as error:
             if last := self._splitter.finish():
                 self._dispatch([last])
             connection.close(error)
-            return False
+            return 0
         if lines := self._splitter.feed(data):
             self._dispatch(lines)
         if self._splitter.overflowed:
@@ -94,7 +102,7 @@ class Reader:
                     " accept it."
                 )
             )
-        return bool(data)
+        return len(data)
 
     def _dispatch(self, lines: list[bytes]) -> None:
         connection = self._connection
