@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("fixtures.stacks")
+
+# A background job inherits an ignored SIGINT, and would pass it on to all that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
