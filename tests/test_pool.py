@@ -444,8 +444,8 @@ async def test_finished_prompts_are_not_kept():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 async def test_a_thousand_prompts_while_agents_are_killed_and_frozen(tmp_path):
     def held():
-        ours = [t for t in threading.enumerate() if not t.name.startswith("Trio thread")]
-        return ours, psutil.Process().num_fds(), psutil.Process().children(recursive=True)
+        ours = {t for t in threading.enumerate() if not t.name.startswith("Trio thread")}
+        return ours, psutil.Process().num_fds(), set(psutil.Process().children(recursive=True))
 
     def prompts():
         for number in range(1000):
@@ -463,7 +463,8 @@ async def test_a_thousand_prompts_while_agents_are_killed_and_frozen(tmp_path):
     before = held()
     async with open_pool([*LEAN, log], size=4, limits=limits, **timers) as pool:
         outcomes = await collect(pool.map(prompts(), concurrency=6))
-    assert held() == before
+    for now, then in zip(held(), before, strict=True):
+        assert now <= then  # what an earlier test left behind may have ended meanwhile
     assert sorted(outcome.index for outcome in outcomes) == list(range(1000))
     failed = [outcome for outcome in outcomes if outcome.result is None]
     assert all(isinstance(outcome.error, ConnectionClosed | RequestTimeout) for outcome in failed)
