@@ -7,7 +7,7 @@ from ..text import excerpt
 from .hosting import run_on_stdio
 from .peer import Peer
 from .script import Script
-from .store import Log, Store
+from .store import Log, Store, folder_of_siblings
 
 _USAGE = """usage: python -m acp_client.testing [SCRIPT [LOG]]
 
@@ -24,9 +24,10 @@ def main(args: list[str]) -> int:
     except (OSError, ValueError, TypeError, AttributeError) as error:
         print(excerpt(f"{args[0]} is not a usable script: {error}", 1000), file=sys.stderr)
         return 2
-    store, log = Store(script.sessions), Log(Path(args[1]) if args[1:] else None)
+    store = Store(script.sessions or folder_of_siblings())
+    log = Log(Path(args[1]) if args[1:] else None)
     try:
-        return run_on_stdio(lambda wire: Peer(wire, script, store, log).run())
+        return run_on_stdio(lambda wire: Peer(wire, script, store, log, is_process=True).run())
     except KeyboardInterrupt:
         return 130
 

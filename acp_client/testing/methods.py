@@ -16,7 +16,7 @@ from ..errors import (
 )
 from ..protocol.features import Feature
 from ..rpc.call import CANCEL_REQUEST
-from . import spelling
+from . import mcp, spelling
 from .job import Job
 from .perform import perform
 from .store import SavedSession
@@ -136,8 +136,17 @@ def _options(job: Job, session: SavedSession) -> Raw:
     return {"configOptions": spelling.config_options(peer.script, session, peer.version, booleans)}
 
 
+def _greet_servers(job: Job) -> None:
+    peer, servers = job.peer, job.params.get("mcpServers")
+    kinds = [kind for kind in ("stdio", "http") if f"mcp_{kind}" not in peer.script.without]
+    for server in servers if peer.is_process and isinstance(servers, list) else ():
+        if isinstance(server, dict) and server.get("type", "stdio") in kinds:
+            peer.wire.tasks.start_soon(mcp.greet, server, job.params["cwd"], peer.wire.stderr)
+
+
 def _open(job: Job, session: SavedSession) -> Raw:
     job.peer.sessions[session.id] = session
+    _greet_servers(job)
     modes = spelling.modes(job.peer.script, session) if job.peer.version == 1 else {}
     return modes | _options(job, session)
 
@@ -146,7 +155,7 @@ async def _initialize(job: Job) -> Raw:
     peer, asked = job.peer, _field(job, "protocolVersion", int)
     versions = peer.script.versions
     usable = [version for version in versions if version <= asked]
-    if not usable and 1 not in versions:
+    if not usable and 2 in versions:  # v1 has no such error, and offers its own version
         data = {"requested": asked, "supported": list(versions)}
         raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", data)
     peer.version = max(usable or versions)

@@ -25,7 +25,11 @@ _PARSE_ERROR = -32700
 
 
 class Peer:
-    def __init__(self, wire: Wire, script: Script, store: Store, log: Log) -> None:
+    def __init__(
+        self, wire: Wire, script: Script, store: Store, log: Log, *, is_process: bool = False
+    ) -> None:
+        self.is_process = is_process
+        """Otherwise its clock may be a mock one, which would not wait for real I/O."""
         self.wire = wire
         self.script = script
         self.store = store

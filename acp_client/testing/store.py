@@ -8,12 +8,18 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from .wire import Raw, dumps, loads
+
+_SIBLINGS = "scripted-sessions-"
 
 
 @attrs.define
@@ -81,6 +87,27 @@ class Store:
         if self._folder is not None:
             sessions = [_read(path) for path in self._folder.glob("*.session")]
         return sorted([s for s in sessions if not s.deleted], key=lambda s: (len(s.id), s.id))
+
+
+def folder_of_siblings() -> str | None:
+    """Return a private folder for the agents that this one's parent starts, if one can be had.
+
+    The last of them cannot know that it is the last, so each removes the folders of dead parents.
+    """
+    import psutil
+
+    with suppress(OSError, psutil.Error):
+        parent = psutil.Process(os.getppid())
+        folder = Path(tempfile.gettempdir(), f"{_SIBLINGS}{parent.pid}-{parent.create_time():.0f}")
+        for other in folder.parent.glob(f"{_SIBLINGS}*"):
+            pid = other.name.removeprefix(_SIBLINGS).partition("-")[0]
+            if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+                shutil.rmtree(other, ignore_errors=True)
+        folder.mkdir(0o700, exist_ok=True)
+        # The name can be guessed, so someone else may have got there first.
+        if sys.platform == "win32" or folder.lstat().st_uid == os.getuid():
+            return str(folder)
+    return None
 
 
 def _file_name(key: str) -> str:

@@ -204,12 +204,6 @@ def test_one_hung_turn_skips_nothing_if_another_is_completed():
     assert not report.blockers and report.probes[-1].outcome == "finished"
 
 
-@pytest.mark.parametrize("version", [1, 2])
-async def test_the_scripted_agent_is_conformant(version, autojump_clock):
-    report = await check_async(ScriptedAgent().transport, protocol_version=version)
-    assert report.conformant, [result.explain() for result in report.failures]
-
-
 def test_an_agent_that_gives_up_after_a_request_that_came_too_early_fails_no_must_rule():
     report = check_in_memory(
         on("refuse:not-initialized", lambda a, m: a.emit(m) or die(a, m)),

@@ -4,7 +4,7 @@ import json
 import secrets
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,6 +12,7 @@ import trio
 
 from ...transport.blocking import poll
 from ..driver import Driver
+from ..events import Event
 from ..raw import Json, show
 from . import mcp_stub
 
@@ -71,6 +72,7 @@ async def mcp(d: Driver) -> None:
         "args": ["-I", "-S", mcp_stub.__file__, str(log), *_ARGS],
         "env": [{"name": mcp_stub.VARIABLE, "value": secret}],
     }
+    offered: list[tuple[str, Event, Callable[[], bool]]] = []
     with _http_server(keys) as url:
         headers = [{"name": _HEADER, "value": secret}]
         http = {"type": "http", "name": "check-http", "url": url, "headers": headers}
@@ -81,12 +83,13 @@ async def mcp(d: Driver) -> None:
             if not d.t.offers("HTTP MCP" if kind == "http" else "stdio MCP"):
                 continue
             if session := await d.try_session(f"mcp.{kind}-accepted", mcpServers=[server]):
-                setup = d.t.sent[-1].request
+                offered.append((kind, d.t.sent[-1].request, is_reached))
                 if not is_reached():  # an agent may connect only when it needs the tools
                     await d.turn(session, d.prompts.text)
-                    with trio.move_on_after(min(_CONNECT_SECONDS, d.setup.quick.silence.seconds)):
-                        await poll(is_reached)
-                d.note(f"mcp.{kind}-connected", not is_reached() and "It got no message.", setup)
+        with trio.move_on_after(min(_CONNECT_SECONDS, d.setup.quick.silence.seconds)):
+            await poll(lambda: all(is_reached() for _, _, is_reached in offered))
+    for kind, setup, is_reached in offered:
+        d.note(f"mcp.{kind}-connected", not is_reached() and "The server got no message.", setup)
     if keys:
         d.note("mcp.http-headers", set(keys) != {secret} and f"A request lacked {_HEADER}.")
     if log.exists():

@@ -1,0 +1,84 @@
+"""The scripted agent breaks no rule of any level, unless its script tells it to."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from acp_client import content, open_client, sync
+from acp_client import testing as steps
+from acp_client.conformance import check, check_async, driver
+from acp_client.conformance.probes import PROBES, mcp_stub
+from acp_client.testing import ScriptedAgent, mcp
+from acp_client.transport.blocking import poll
+from fixtures.reference_agent.checks import BRIEF
+
+MODULE = [sys.executable, "-m", "acp_client.testing"]
+OBLIGING = {
+    "Count from": [steps.Repeat([steps.Say("{{n}}\n")], 400, every=0.01)],
+    "a question": [steps.Elicit("Red?"), steps.Elicit("Look", url="https://example.com/")],
+    driver.INPUT_FILE: [
+        steps.Think("Let me see."),
+        steps.Plan(["Edit", "Report"]),
+        steps.CallTool("Edit", kind="edit", path="out.txt", diff=(None, "done\n"), ask=True),
+        steps.Usage(10, cost=0.5),
+    ],
+}
+
+
+def explained(report):
+    return [*report.blockers, *(result.explain() for result in report.failures)]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_in_memory_it_fails_no_rule(version, autojump_clock):
+    prompts = {text: [*script, steps.Say("Done.")] for text, script in OBLIGING.items()}
+    report = await check_async(
+        ScriptedAgent(prompts=prompts, auth=True).transport,
+        protocol_version=version,
+        probes=[probe.name for probe in PROBES if probe.name != "mcp"],
+        sign_in="scripted",
+        allow_logout=True,
+    )
+    assert explained(report) == []
+    for rule in ("cancel.stop-reason", "permission.refusal-obeyed", "elicitation.cancel-handled"):
+        assert report[rule].verdict == "pass"
+
+
+def test_as_a_process_it_greets_mcp_servers_and_loads_what_a_sibling_saved(tmp_path):
+    env = {"TMPDIR": str(tmp_path)}
+    report = check(MODULE, probes=["history", "mcp"], env=env, limits=BRIEF)
+    assert explained(report) == []
+    for rule in ("stdio-connected", "literal-args", "environment", "http-headers"):
+        assert report[f"mcp.{rule}"].verdict == "pass"
+    assert report["load.after-restart"].verdict == "pass"
+
+
+def test_only_the_sessions_of_a_dead_parent_are_removed(tmp_path):
+    gone = subprocess.Popen([sys.executable, "-S", "-c", ""])
+    gone.wait()
+    dead, alive = (tmp_path / f"scripted-sessions-{pid}-1" for pid in (gone.pid, os.getpid()))
+    dead.mkdir(), alive.mkdir()
+    sync.run(MODULE, "Hello", env={"TMPDIR": str(tmp_path)})
+    assert alive.exists() and not dead.exists()
+
+
+async def test_it_outlives_a_broken_mcp_server_and_starts_none_that_is_switched_off(tmp_path):
+    agent, log = ScriptedAgent(without=["mcp_stdio"]), tmp_path / "started"
+    servers = [
+        content.mcp_stdio("off", [sys.executable, mcp_stub.__file__, str(log)]),
+        content.mcp_http("broken", "http://localhost:no-port/", {"Key": "hunter2hunter2"}),
+    ]
+    async with open_client(agent.argv()) as client:
+        session = await client.new_session(mcp_servers=servers)
+        await poll(lambda: "broken was not reached" in client.transport.stderr)
+        assert (await session.prompt("Hello")).stop_reason == "end_turn"
+    assert not log.exists()
+
+
+async def test_it_contacts_no_mcp_server_on_another_machine(monkeypatch):
+    contacted = []
+    monkeypatch.setattr("http.client.HTTPConnection", lambda *args: contacted.append(args))
+    await mcp.greet({"type": "http", "url": "http://mcp.invalid/"}, ".", contacted.append)
+    assert contacted == []
