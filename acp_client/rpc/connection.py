@@ -238,14 +238,14 @@ class Connection:
         for tap in tuple(self.taps):
             try:
                 for line in lines:
-                    tap(direction, line)
+                    tap(direction, line.removesuffix(b"\n"))
             except Exception:
                 logger.exception("A tap failed, and was removed.")
                 self.taps.remove(tap)
 
     def _write(self, frame: bytes, call: Call | None) -> None:
         if self.taps:
-            self.tell_taps("out", [frame.removesuffix(b"\n")])
+            self.tell_taps("out", [frame])
         self.writer.write(frame, call)
         if self.writer.unsent_bytes > self.limits.max_unsent_bytes:
             self.close(

@@ -216,7 +216,7 @@ class Reader:
         from . import salvage
 
         too_deep = f"is nested too deeply (keep within {salvage.MAX_DEPTH} levels)"
-        for found in salvage.salvage(line):
+        for found in salvage.salvage(line.removesuffix(b"\n")):
             if isinstance(found, salvage.Noise):
                 self._skip(found)
             elif isinstance(found, salvage.BrokenResponse):
@@ -240,7 +240,9 @@ class Reader:
         self._noise += 1
         level = logging.WARNING if self._noise <= _LOUD_NOISE else logging.DEBUG
         if logger.isEnabledFor(level):
-            logger.log(level, "Skipped output that is not JSON-RPC: %s", self._quote(noise))
+            logger.log(
+                level, "Skipped output that is not JSON-RPC: %s", self._quote(noise.rstrip())
+            )
 
     def _quote(self, value: object) -> str:
         return excerpt(self._connection.mask(as_text(value)))

@@ -54,7 +54,7 @@ def framing(data: bytes) -> None:
         size = chance.choice((1, 7, 300, 10_000))
         lines += splitter.feed(data[start : start + size])
         start += size
-    whole = data.split(b"\n")
+    whole, lines = data.split(b"\n"), [line[:-1] for line in lines]
     if splitter.overflowed:
         assert lines == whole[: len(lines)] and len(whole[len(lines)]) > _LINE_LIMIT
     else:

@@ -31,7 +31,8 @@ def cut(data, points):
 def test_any_split_of_a_stream_gives_the_same_lines(data, points):
     splitter = LineSplitter(1000)
     lines = [line for piece in cut(data, points) for line in splitter.feed(piece)]
-    assert [*lines, splitter.finish()] == data.split(b"\n")
+    *whole, last = data.split(b"\n")
+    assert (lines, splitter.finish()) == ([line + b"\n" for line in whole], last)
 
 
 @quick
@@ -66,8 +67,16 @@ def test_the_limit_does_not_depend_on_the_split(sizes, points):
         if not splitter.overflowed:
             lines += splitter.feed(piece)
     fitting = next((index for index, size in enumerate(sizes) if size > 10), len(sizes))
-    assert [len(line) for line in lines] == sizes[:fitting]
+    assert [len(line) - 1 for line in lines] == sizes[:fitting]
     assert splitter.overflowed == (fitting < len(sizes))
+
+
+def test_a_long_line_that_is_kept_is_not_overwritten_by_the_next():
+    splitter = LineSplitter(1000)
+    pieces = [b"aaaa", b"aaaa\nb", b"", b"bb", b"\ncc", b"c" * 20, b"\n", b"d", b"\ne"]
+    lines = [line for piece in pieces for line in splitter.feed(piece)]
+    assert lines == [b"a" * 8 + b"\n", b"bbb\n", b"c" * 22 + b"\n", b"d\n"]
+    assert splitter.finish() == b"e"
 
 
 def test_two_messages_on_one_line_are_both_found():
