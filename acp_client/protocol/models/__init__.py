@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         LogoutResponse,
     )
     from ._auth_methods import AuthMethod, AuthMethodAgent, AuthMethodTerminal
+    from ._chunks import AgentThoughtChunk, UserMessageChunk
     from ._client_capabilities import (
         AuthCapabilities,
         BooleanConfigOptionCapabilities,
@@ -172,13 +173,7 @@ if TYPE_CHECKING:
         McpServerSse,
         McpServerStdio,
     )
-    from ._messages import (
-        AgentMessage,
-        AgentThought,
-        AgentThoughtChunk,
-        UserMessage,
-        UserMessageChunk,
-    )
+    from ._messages import AgentMessage, AgentThought, UserMessage
     from ._modes import CurrentModeUpdate, SessionMode, SessionModeState
     from ._new_session import NewSessionResponse
     from ._notifications import SessionNotification, UpdateSessionNotification
@@ -195,17 +190,8 @@ if TYPE_CHECKING:
         SelectedPermissionOutcome,
         ToolCallPermissionSubject,
     )
-    from ._plans import (
-        Plan,
-        PlanEntry,
-        PlanEntryPriority,
-        PlanEntryStatus,
-        PlanItems,
-        PlanMarkdown,
-        PlanRemoved,
-        PlanUpdate,
-        PlanUpdateContent,
-    )
+    from ._plan_updates import PlanItems, PlanMarkdown, PlanRemoved, PlanUpdate, PlanUpdateContent
+    from ._plans import Plan, PlanEntry, PlanEntryPriority, PlanEntryStatus
     from ._prompts import (
         CancelNotification,
         CancelRequestNotification,
@@ -275,14 +261,11 @@ if TYPE_CHECKING:
         TerminalUpdate,
     )
     from ._text import AgentMessageChunk, TextContent
+    from ._tool_content import SessionReference, Terminal, ToolCallContent, ToolCallContentChunk
     from ._tools import (
         Content,
         Diff,
-        SessionReference,
-        Terminal,
         ToolCall,
-        ToolCallContent,
-        ToolCallContentChunk,
         ToolCallLocation,
         ToolCallStatus,
         ToolCallUpdate,

@@ -32,14 +32,6 @@ class AgentThought:
 
 
 @attrs.define(kw_only=True)
-class AgentThoughtChunk:
-    session_update: ClassVar[Literal["agent_thought_chunk"]] = "agent_thought_chunk"
-    content: models.ContentBlock
-    message_id: str | None = None
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
 class UserMessage:
     """A patch: `UNSET` keeps the old value, and None clears it."""
 
@@ -47,11 +39,3 @@ class UserMessage:
     message_id: str
     content: list[models.ContentBlock] | Unset | None = UNSET
     meta: dict[str, object] | Unset | None = UNSET
-
-
-@attrs.define(kw_only=True)
-class UserMessageChunk:
-    session_update: ClassVar[Literal["user_message_chunk"]] = "user_message_chunk"
-    content: models.ContentBlock
-    message_id: str | None = None
-    meta: dict[str, object] | None = None

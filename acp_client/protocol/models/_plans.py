@@ -7,8 +7,6 @@ from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
-from .._markers import Unknown
-
 PlanEntryPriority: TypeAlias = Literal["high", "medium", "low"] | str
 
 PlanEntryStatus: TypeAlias = Literal["pending", "in_progress", "completed", "cancelled"] | str
@@ -27,37 +25,3 @@ class PlanEntry:
     priority: PlanEntryPriority
     status: PlanEntryStatus
     meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class PlanItems:
-    type: ClassVar[Literal["items"]] = "items"
-    plan_id: str
-    entries: list[PlanEntry]
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class PlanMarkdown:
-    type: ClassVar[Literal["markdown"]] = "markdown"
-    plan_id: str
-    content: str
-    path: str | None = None
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class PlanRemoved:
-    session_update: ClassVar[Literal["plan_removed"]] = "plan_removed"
-    plan_id: str
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class PlanUpdate:
-    session_update: ClassVar[Literal["plan_update"]] = "plan_update"
-    plan: PlanUpdateContent
-    meta: dict[str, object] | None = None
-
-
-PlanUpdateContent: TypeAlias = PlanItems | PlanMarkdown | Unknown

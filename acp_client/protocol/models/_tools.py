@@ -8,7 +8,6 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 
 from .. import models
-from .._markers import Unknown
 
 ToolCallStatus: TypeAlias = (
     Literal["pending", "in_progress", "completed", "failed", "paused", "cancelled"] | str
@@ -48,20 +47,6 @@ class Diff:
 
 
 @attrs.define(kw_only=True)
-class SessionReference:
-    type: ClassVar[Literal["session"]] = "session"
-    session_id: str
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class Terminal:
-    type: ClassVar[Literal["terminal"]] = "terminal"
-    terminal_id: str
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
 class ToolCall:
     session_update: ClassVar[Literal["tool_call"]] = "tool_call"
     tool_call_id: str
@@ -69,19 +54,11 @@ class ToolCall:
     name: str | None = None
     kind: ToolKind = "other"
     status: ToolCallStatus = "pending"
-    content: list[ToolCallContent] = attrs.Factory(list)
+    content: list[models.ToolCallContent] = attrs.Factory(list)
     locations: list[ToolCallLocation] = attrs.Factory(list)
     raw_input: object = None
     raw_output: object = None
     capabilities: models.ToolCallCapabilities | None = None
-    meta: dict[str, object] | None = None
-
-
-@attrs.define(kw_only=True)
-class ToolCallContentChunk:
-    session_update: ClassVar[Literal["tool_call_content_chunk"]] = "tool_call_content_chunk"
-    tool_call_id: str
-    content: ToolCallContent
     meta: dict[str, object] | None = None
 
 
@@ -100,12 +77,9 @@ class ToolCallUpdate:
     status: ToolCallStatus | None = None
     title: str | None = None
     name: str | None = None
-    content: list[ToolCallContent] | None = None
+    content: list[models.ToolCallContent] | None = None
     locations: list[ToolCallLocation] | None = None
     raw_input: object = None
     raw_output: object = None
     capabilities: models.ToolCallCapabilities | None = None
     meta: dict[str, object] | None = None
-
-
-ToolCallContent: TypeAlias = Content | Diff | models.DiffV2 | Terminal | SessionReference | Unknown
