@@ -9,6 +9,7 @@ from __future__ import annotations
 import difflib
 import logging
 import os
+import re
 import shutil
 import tomllib
 from functools import cached_property
@@ -78,7 +79,9 @@ class Config:
         # Only the first word is repeated, since a command line may hold a key.
         first, *rest = name.split() or [""]
         text = f"There is no agent named {excerpt(shown_word(first), 80) + ' ...' * bool(rest)!r}."
-        if rest or os.path.dirname(first) or shutil.which(first):
+        if not rest and re.match(r"[^/\\]*(://|:[0-9]+(/|$))", first):
+            text += " A URL begins with ws://, wss://, http:// or https://."
+        elif rest or os.path.dirname(first) or shutil.which(first):
             text += (
                 ' To run a command, pass an argv list such as ["opencode", "acp"], or put the '
                 "command after -- on the command line."

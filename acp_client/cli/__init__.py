@@ -31,6 +31,19 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _SUBCOMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            close = difflib.get_close_matches(args[0].lower(), _SUBCOMMANDS, 1)
+            advice = (
+                f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(_SUBCOMMANDS)}."
+            )
+            ctx.fail(f"There is no command {args[0][:60]!r}. {advice}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_SUBCOMMANDS.items()))

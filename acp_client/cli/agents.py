@@ -12,7 +12,8 @@ import click
 from ..agents.builtin import COMMANDS
 from ..agents.config import Config, load_config
 from ..errors import ConfigError
-from .common import Command, config_flags
+from .common import Command
+from .flags import config_flags
 from .output import json_lines, say, write
 from .table import print_table
 

@@ -19,7 +19,8 @@ from ..pool import Pool, PooledSession, open_pool
 from ..protocol import models
 from ..text import excerpt
 from . import access
-from .common import DONE, FAILED, TIMED_OUT, AgentCommand, BadInput, Target, checking_input, run
+from .common import DONE, FAILED, AgentCommand, BadInput, Target, checking_input, run
+from .ending import TIMED_OUT
 from .jobs import Job, read_jobs
 from .ledger import Ledger, Record, journal_of, open_ledger
 from .output import OutputFailed, say

@@ -10,7 +10,8 @@ import trio
 from ..errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, SessionStuck
 from ..text import excerpt
 from . import access
-from .common import DONE, AgentCommand, Target, describe, run, status_of
+from .common import DONE, AgentCommand, Target, run
+from .ending import describe, status_of
 from .keyboard import Keyboard
 from .person import Person
 from .screen import Screen

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..errors import AcpError, RequestTimeout, RpcError
 from ..protocol.convert import encode
 from ..result import TurnResult
-from .common import describe
+from .ending import describe
 
 
 def result_record(result: TurnResult) -> dict[str, object]:
@@ -25,7 +25,8 @@ def error_record(error: AcpError) -> dict[str, object]:
     """Return the error, and the turn so far."""
     details: dict[str, object] = {"type": type(error).__name__, "message": describe(error)}
     if isinstance(error, RequestTimeout):
-        details |= {"reason": error.reason, "timeout_ms": error.timeout_ms}
+        # Not the advice about flags, since a batch's line may have set the timer.
+        details |= {"message": str(error), "reason": error.reason, "timeout_ms": error.timeout_ms}
     elif isinstance(error, RpcError):
         details["code"] = error.code
     return {"error": details, **result_record(error.partial)}

@@ -199,8 +199,9 @@ def test_relative_paths_start_at_the_file(load, tmp_path):
         ("opencod", "Did you mean opencode"),
         ("opencode acp --key secret-value-1", "argv list"),
         (sys.executable, "after --"),
+        ("localhost:3000/acp", "begins with ws://"),
     ],
-    ids=["misspelt", "command line", "program"],
+    ids=["misspelt", "command line", "program", "address"],
 )
 def test_an_unknown_name_gets_advice_and_the_known_names(load, name, advice):
     with pytest.raises(ConfigError, match=f"(?s){advice}.*mine, claude") as raised:

@@ -29,6 +29,14 @@ def test_each_subcommand_is_listed_and_has_help(name):
     assert f" {name} [OPTIONS]" in invoke(name, "--help").stdout
 
 
+@pytest.mark.parametrize(
+    ("word", "advice"), [("promt", "mean prompt?"), ("Fix it", "from: prompt")]
+)
+def test_an_unknown_subcommand_gets_advice(word, advice):
+    result = invoke(word)
+    assert (result.exit_code, advice in result.stderr) == (2, True)
+
+
 def test_the_demo_outlives_one_timeout_and_catches_another():
     result = invoke("demo")
     assert result.exit_code == 0

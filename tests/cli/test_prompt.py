@@ -48,6 +48,9 @@ def test_stdin_is_the_prompt_and_the_agents_command_is_not():
         (["--", "a"], "prompt is empty"),
         (["--permissions", "ask", "--", "a"], "reads stdin"),
         (["hi", "--", ""], "command"),
+        (["hi", "opencode", "secret"], "put -- before"),
+        (["two", "words", "--", "a"], "Quote one that has spaces"),
+        (["hi", "--", f"{sys.executable} secret"], "without quotes"),
     ],
 )
 def test_bad_usage_is_refused_before_an_agent_starts(args, cause):
@@ -74,6 +77,7 @@ def test_a_timeout_exits_124_names_its_flag_and_ends_the_json():
     assert (result.exit_code, last["type"], last["text"]) == (124, "error", "so far")
     assert (last["error"]["type"], last["error"]["reason"]) == ("RequestTimeout", "silence")
     assert "timeout_ms=1000, set by --timeout-ms" in result.stderr
+    assert "Raise --timeout-ms" in result.stderr
 
 
 def test_control_sequences_reach_neither_stream():
