@@ -203,6 +203,27 @@ async def test_fallbacks_are_tried_in_order_each_with_its_own_timeouts(autojump_
     assert not unused.methods
 
 
+@pytest.mark.parametrize("fault", [[Crash()], [StopReading(), NoReply()]])
+async def test_an_agent_that_can_set_up_no_session_gives_way_to_a_fallback(autojump_clock, fault):
+    broken, spare = echo(methods={"session/new": fault}), echo()
+    async with open_pool(broken.transport, fallbacks=[spare.transport], timeout_ms=1000) as pool:
+        assert (await pool.prompt("a")).text == "a"
+        assert len(broken.params("session/new")) == 2
+        await crash(pool)
+        assert (await pool.prompt("b")).text == "b"
+        assert len(broken.params("session/new")) == 4  # each replacement gives it a new chance
+    assert (sent(broken), sent(spare)) == ([], ["a", "crash", "b"])
+
+
+async def test_crashes_in_turns_and_one_in_a_set_up_bring_in_no_fallback(autojump_clock):
+    agent, spare = echo(methods={"session/new": [Once([Crash()])]}), echo()
+    async with open_pool(agent.transport, fallbacks=[spare.transport]) as pool:
+        for _ in range(3):
+            await crash(pool)
+        assert (await pool.prompt("a")).text == "a"
+    assert not spare.methods
+
+
 async def test_fallbacks_and_their_timeouts_come_from_the_config(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(

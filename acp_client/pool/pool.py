@@ -199,4 +199,4 @@ class Pool:
 async def _set_up(
     cwd: StrPath | None, model: str | None, options: SessionOptions, member: Member
 ) -> Session:
-    return await with_model(member, await member.client.new_session(cwd, **options), model)
+    return await with_model(member, await member.new_session(cwd, options), model)

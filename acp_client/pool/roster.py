@@ -85,10 +85,14 @@ class Roster:
             return place
         return f"{place} ({excerpt(source if isinstance(source, str) else Path(source[0]).name)})"
 
-    async def start(self) -> tuple[int, Client]:
-        """Start the first agent that can be started, and return its rank and its client."""
+    async def start(self, penalty: Callable[[int], int]) -> tuple[int, Client]:
+        """Start the first agent that can be started, and return its rank and its client.
+
+        A rank with a higher `penalty` is tried later.
+        """
         failures = []
-        for rank, (source, options) in enumerate(self._agents):
+        for rank in sorted(range(len(self._agents)), key=penalty):
+            source, options = self._agents[rank]
             agent = source() if callable(source) else source
             if (record := options.get("record")) is not None:
                 path = Path(record)

@@ -7,6 +7,7 @@ that is in doubt gets none until it has shown itself healthy, which takes at mos
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from ..transport.blocking import poll
 
 if TYPE_CHECKING:
     from ..client import Client
+    from ..options import SessionOptions, StrPath
     from ..session import Session
     from .background import Background
     from .roster import Roster
@@ -29,6 +31,7 @@ logger = logging.getLogger("acp_client")
 _PROBE = "_acp_client/ping"
 _LONGEST_BACKOFF_SECONDS = 30
 _SOUND_UPTIME_SECONDS = 60
+_FALSE_STARTS = 2  # one may be bad luck, and a fallback would not have the agent's sessions
 
 
 @attrs.frozen
@@ -54,6 +57,8 @@ class Slot:
         self.failures = 0
         """In a row, with no finished work between them."""
         self.starts = 0
+        self.false_starts: Counter[int] = Counter()
+        """By rank, how many agents in a row broke while they set up their first session."""
         self.changed = trio.lowlevel.ParkingLot()
         self._waiting = 0
         self._starting = False
@@ -72,7 +77,9 @@ class Slot:
         return self.is_down, self._waiting + leases, doubts, self.sessions, member is None
 
     async def start(self) -> None:
-        rank, client = await self.terms.roster.start()
+        rank, client = await self.terms.roster.start(
+            lambda rank: self.false_starts[rank] // _FALSE_STARTS
+        )
         self.starts += 1
         self.member = Member(self, rank, client)
         if self.terms.background.closed:
@@ -138,6 +145,7 @@ class Member:
         self._terms = slot.terms
         self._born = trio.current_time()
         self._wanted = trio.CancelScope()
+        self._was_asked = self._has_worked = False
 
     async def live(self) -> None:
         try:
@@ -154,6 +162,13 @@ class Member:
         elif self.client.has_runaway:
             self._retire(AcpError("A turn ran on after its cancel."))
         return self.slot.member is self
+
+    async def new_session(self, cwd: StrPath | None, options: SessionOptions) -> Session:
+        self._was_asked = True
+        session = await self.client.new_session(cwd, **options)
+        self._has_worked = True
+        self.slot.false_starts.clear()
+        return session
 
     def release(self, error: BaseException | None, sessions: Iterable[Session] = ()) -> None:
         """End a lease, and look into any sign of trouble in its `error` or its `sessions`."""
@@ -223,6 +238,8 @@ class Member:
         if self.slot.member is self:
             if trio.current_time() - self._born > _SOUND_UPTIME_SECONDS:
                 self.slot.failures = 0
+            if self._was_asked and not self._has_worked:
+                self.slot.false_starts[self.rank] += 1
             self.slot.failed(cause)
             self._stop_if_unused()
 
