@@ -65,7 +65,8 @@ class BufferedTransport(Transport):
         if data and self._ending is None:
             self._inbox.append(data)
             self._inbox_bytes += len(data)
-            self._inbox_changed.unpark_all()
+            if self._inbox_changed:  # seldom so within a burst, and asking is far cheaper
+                self._inbox_changed.unpark_all()
 
     def _end(self, error: ConnectionClosed) -> None:
         """Discard output, and raise `error` once the inbox has been read. The first cause wins."""
