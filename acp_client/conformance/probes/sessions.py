@@ -22,14 +22,17 @@ async def load(d: Driver, session: str, purpose: str = "load.succeeds") -> Excha
     return call
 
 
-async def list_all(d: Driver, purpose: str, folder: Path | None = None) -> None:
-    """Always filter, which keeps the user's own sessions out of the transcript and the report."""
-    params = {"cwd": str(folder or d.folder)}
+async def list_all(d: Driver, purpose: str, folder: Path | None = None) -> list[str]:
+    """Return the ids. Always filter, which keeps the user's own sessions out of the report."""
+    params, found = {"cwd": str(folder or d.folder)}, []
     for _ in range(_MOST_PAGES):
-        cursor = (await d.call("session/list", params, purpose)).result.get("nextCursor")
+        page = (await d.call("session/list", params, purpose)).result
+        found += strings(page.get("sessions"), "sessionId")
+        cursor = page.get("nextCursor")
         if type(cursor) is not str or cursor == params.get("cursor"):
-            return
+            break
         params = params | {"cursor": cursor}
+    return found
 
 
 async def _close(d: Driver, session: str, purpose: str = "close.succeeds") -> bool:
@@ -76,6 +79,7 @@ async def catalogue(d: Driver) -> None:
     session, offers = await d.start(), d.t.offers
     here = {"sessionId": session}
     if offers("title"):
+        await d.call("session/set_title", here | {"title": ""}, "title.empty")
         await d.call("session/set_title", here | {"title": "A chosen title"}, "title.succeeds")
         ghost = {"sessionId": NO_SUCH, "title": "A title"}
         await d.call("session/set_title", ghost, "title.unknown-session")
@@ -91,6 +95,8 @@ async def catalogue(d: Driver) -> None:
     if await _close(d, session):
         await _close(d, session, "close.repeatable")
         await d.turn(session, d.prompts.text, "close.frees-session")
+        if offers("title") and offers("list") and session in await list_all(d, "step"):
+            await d.call("session/set_title", here | {"title": "Closed"}, "title.inactive-session")
     if offers("delete") and (await d.call("session/delete", here, "delete.succeeds")).ok:
         d.created.remove(session)
         await d.call("session/delete", here, "delete.repeatable")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from ...errors import INVALID_PARAMS, NOT_FOUND
+from ...errors import AUTH_REQUIRED, INVALID_PARAMS, NOT_FOUND
 from ..events import HISTORY_KINDS, Event
 from ..raw import Json, dig, is_inside, items, objects, show, string, strings
 from ..transcript import Transcript
@@ -223,6 +223,14 @@ listing.refuses(
 )
 
 
+@listing.rule("should", page="error")
+def bad_cursor_code(t: Transcript) -> Findings:
+    """The error for an invalid cursor is -32602. Catch the failure to decode it."""
+    for call in t.probed("list.bad-cursor"):
+        if call.code not in (None, AUTH_REQUIRED):
+            yield call.last, call.code != INVALID_PARAMS and call.outcome
+
+
 @listing.rule("must")
 def absolute_paths(t: Transcript) -> Findings:
     """A listed session's folders are absolute. Store them as the client gave them."""
@@ -352,6 +360,17 @@ title.refuses(
     "unknown-session",
     NOT_FOUND,
     "Naming an unknown session gets -32002. Look the session up before storing anything.",
+)
+title.refuses(
+    "should",
+    "empty",
+    INVALID_PARAMS,
+    "An empty title gets -32602. Check it after trimming it, and keep the old one.",
+)
+title.accepts(
+    "should",
+    "inactive-session",
+    "A closed session that is still listed can be named. Look among the stored sessions too.",
 )
 
 
