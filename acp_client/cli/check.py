@@ -17,6 +17,7 @@ from .. import conformance
 from ..conformance import CheckOptions, ProbeResult, Prompts, Report
 from ..conformance.console import show
 from ..conformance.probes import PROBES
+from ..conformance.rules import LEVELS
 from ..conformance.runner import DEADLINE_MS, SILENCE_MS
 from ..recording import RecordingError
 from .common import DONE, FAILED, AgentCommand, BadInput, Target, agent_argv, check_folder_of, run
@@ -71,6 +72,13 @@ def _prompt_flags(function: Any) -> Any:
 
 @click.command("check", cls=_CheckCommand, without=("record", "activity"))
 @click.option("--transcript", type=_INPUT, help="Judge this recording, and start no agent.")
+@click.option(
+    "--level",
+    type=click.Choice(LEVELS),
+    default="must",
+    show_default=True,
+    help="The mildest level of rule whose failure fails the run.",
+)
 @click.option("--json", type=_OUTPUT, help="Write the report as JSON. - is stdout.")
 @click.option("--junit", type=_OUTPUT, help="Write the report as JUnit XML.")
 @click.option("--html", type=_OUTPUT, help="Write the report as one HTML page.")
@@ -116,7 +124,7 @@ def command(target: Target | None, **values: Any) -> None:
     known = conformance.read_baseline(values["baseline"]) if values["baseline"] else frozenset()
     if target is None:
         try:
-            report = conformance.check_transcript(values["transcript"])
+            report = conformance.check_transcript(values["transcript"], level=values["level"])
         except RecordingError as error:
             raise BadInput(str(error)) from None
         sys.exit(_publish(report.with_baseline(known), values))

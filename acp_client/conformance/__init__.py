@@ -20,8 +20,7 @@ from .pytest_rules import rule_tests
 from .report import Evidence, Line, Measures, ProbeResult, Report, RuleResult, Verdict
 from .rules import RULES, Level, Rule
 from .runner import Run
-from .schemas import require_jsonschema
-from .settings import CheckOptions, Prompts, Target
+from .settings import CheckOptions, Prompts, Target, validate
 
 __all__ = [
     "RULES",
@@ -55,11 +54,11 @@ async def check_async(agent: Target, **options: Unpack[CheckOptions]) -> Report:
     return await Run(agent, options).run()
 
 
-def check_transcript(path: StrPath) -> Report:
+def check_transcript(path: StrPath, *, level: Level = "must") -> Report:
     """Judge a recording. Rules that need a probe are not exercised."""
-    require_jsonschema()
+    validate("check_transcript", {"level": level})
     started = time.monotonic()
     transcripts = transcripts_of(read_recording(path))
     version = next((t.version for t in transcripts if t.handshake), 1)
-    report = judge(transcripts, version, "recording")
+    report = judge(transcripts, version, "recording", level=level)
     return attrs.evolve(report, seconds=time.monotonic() - started, partial=True)

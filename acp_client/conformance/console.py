@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .report import VERDICTS, Report, RuleResult
+from .report import VERDICTS, Report, RuleResult, counted
 
 _LEVELS = {"must": "bold red", "should": "yellow", "note": "cyan"}
 _VERDICTS = {"pass": "green", "fail": "red", "not_applicable": "dim", "not_exercised": "dim"}
@@ -32,6 +32,9 @@ def show(report: Report, console: Console, *, verbose: bool = False) -> None:
     counts = ", ".join(f"{report.counts[v]} {v.replace('_', ' ')}" for v in VERDICTS)
     console.print(Text(f"{len(report.rules)} rules in {report.seconds:.1f} s: {counts}"))
     console.print(Text(str(report.measures), "dim"))
+    if mild := [r.level for r in report.failures if not (r.required or r.known)]:
+        hint = f"Not counted: {counted(len(mild), 'milder failure')}. See --level {mild[0]}."
+        console.print(Text(hint, "dim"))
     console.print(Text(report.headline, "bold green" if report.conformant else "bold red"))
     for blocker in report.blockers:
         console.print(Text(blocker, "red"), soft_wrap=True)

@@ -10,7 +10,7 @@ from ..recording import Record
 from .evidence import Excerpter
 from .raw import obj, show, string, strings
 from .report import Evidence, Measures, ProbeResult, Report, RuleResult, Verdict
-from .rules import RULES, Rule
+from .rules import LEVELS, RULES, Level, Rule
 from .rules.turns import longest_gap
 from .transcript import Medium, Transcript
 
@@ -73,11 +73,12 @@ def judge(
     version: int,
     medium: Medium,
     probes: Sequence[ProbeResult] = (),
+    level: Level = "must",
 ) -> Report:
     excerpter = functools.cache(Excerpter)
     greeted = next((t for t in transcripts if t.handshake and t.version == version), None)
     results = tuple(
-        _apply(rule, transcripts, version, _exemption(rule, greeted, medium), excerpter)
+        _apply(rule, transcripts, version, level, _exemption(rule, greeted, medium), excerpter)
         for rule in RULES
         if version in rule.levels
     )
@@ -95,6 +96,7 @@ def judge(
         agent=" ".join(clean(name).split()) or "an unnamed agent",
         protocol_version=version,
         transport=medium,
+        level=level,
         rules=results,
         blockers=tuple(map(clean, blockers)),
         probes=tuple(probes),
@@ -114,6 +116,7 @@ def _apply(
     rule: Rule,
     transcripts: Sequence[Transcript],
     version: int,
+    level: Level,
     exemption: str,
     excerpter: Callable[[Transcript], Excerpter],
 ) -> RuleResult:
@@ -143,6 +146,7 @@ def _apply(
         observations=seen,
         failures=failures,
         evidence=tuple(failed.values() or passed),
+        required=LEVELS.index(rule.levels[version]) <= LEVELS.index(level),
     )
 
 

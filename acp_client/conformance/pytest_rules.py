@@ -9,33 +9,30 @@ from typing import Unpack
 from ..options import StrPath
 from .baseline import read_baseline
 from .report import Report
-from .rules import RULES, Level
-from .settings import CheckOptions, Target
+from .rules import RULES
+from .settings import CheckOptions, Target, validate
 
-_LEVELS: tuple[Level, ...] = ("must", "should", "note")
 _CAN_BE_JUDGED = "agent-can-be-judged"
 
 
 def rule_tests(
     agent: Target,
     *,
-    level: Level = "must",
     baseline: StrPath | None = None,
     **options: Unpack[CheckOptions],
 ) -> Callable[[str], None]:
-    """Return a test to keep under a `test_` name. Rules below `level` fail as `xfail`."""
+    """Return a test to keep under a `test_` name. A failure that does not count is `xfail`."""
     import pytest
 
     from . import check
 
-    if level not in _LEVELS:
-        raise ValueError(f"level must be one of {', '.join(_LEVELS)}, not {level!r}.")
+    validate("rule_tests", options)
     known = read_baseline(baseline) if baseline is not None else frozenset()
     ids = [rule.id for rule in RULES if options.get("protocol_version", 1) in rule.levels]
 
     @functools.cache
     def run() -> Report:
-        return check(agent, **options)
+        return check(agent, **options).with_baseline(known)
 
     def test(rule: str) -> None:
         report = run()
@@ -46,7 +43,7 @@ def rule_tests(
             return
         result = report[rule]
         if result.verdict == "fail":
-            if rule in known or _LEVELS.index(result.level) > _LEVELS.index(level):
+            if not result.fatal:
                 pytest.xfail(f"{result.summary} {result.evidence[0].message}")
             pytest.fail(result.explain(), pytrace=False)
         if result.verdict != "pass":

@@ -10,13 +10,17 @@ from typing import Literal
 import attrs
 
 from ..version import __version__
-from .rules import Level
+from .rules import LEVELS, Level
 
 FORMAT = "acp-client-conformance"
 VERSION = 1
 
 Verdict = Literal["pass", "fail", "not_applicable", "not_exercised"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "fail", "not_applicable", "not_exercised")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @attrs.frozen
@@ -55,13 +59,15 @@ class RuleResult:
     failures: int
     evidence: tuple[Evidence, ...] = attrs.field(repr=False)
     """Up to three distinct failures, or one example of a pass."""
+    required: bool
+    """Whether its level is the report's, or a graver one."""
     known: bool = False
     """Whether the baseline lists it."""
 
     @property
     def fatal(self) -> bool:
         """Whether it makes the agent non-conformant."""
-        return self.verdict == "fail" and self.level == "must" and not self.known
+        return self.verdict == "fail" and self.required and not self.known
 
     def explain(self) -> str:
         """Describe the result in full, with the traffic around its first failure."""
@@ -100,7 +106,7 @@ class Measures:
             "longest silence": self.silence_seconds,
         }
         known = [f"{name} {value:.2f} s" for name, value in times.items() if value is not None]
-        return ", ".join([f"{self.messages:,} messages", *known])
+        return ", ".join([counted(self.messages, "message"), *known])
 
 
 @attrs.frozen(kw_only=True)
@@ -109,6 +115,8 @@ class Report:
     """The name and version that the agent gave."""
     protocol_version: int
     transport: str
+    level: Level
+    """The mildest level at which a failure counts."""
     rules: tuple[RuleResult, ...] = attrs.field(repr=False)
     blockers: tuple[str, ...]
     """What kept the agent from being judged: it is dead, wants a sign-in, and so on."""
@@ -128,27 +136,29 @@ class Report:
     def failures(self) -> list[RuleResult]:
         """Of every level, the gravest first."""
         failed = (result for result in self.rules if result.verdict == "fail")
-        return sorted(failed, key=lambda r: (r.known, ("must", "should", "note").index(r.level)))
+        return sorted(failed, key=lambda r: (r.known, LEVELS.index(r.level)))
 
     @property
     def conformant(self) -> bool:
-        """Whether the agent could be judged, and failed no must-rule outside the baseline."""
+        """Whether the agent could be judged, and failed no required rule outside the baseline."""
         return not self.blockers and not any(result.fatal for result in self.rules)
 
     @property
     def counts(self) -> dict[Verdict, int]:
-        counted = Counter(result.verdict for result in self.rules)
-        return {verdict: counted[verdict] for verdict in VERDICTS}
+        found = Counter(result.verdict for result in self.rules)
+        return {verdict: found[verdict] for verdict in VERDICTS}
 
     @property
     def headline(self) -> str:
         if self.blockers:
             return "Not conformant: the agent could not be judged."
-        if fatal := sum(result.fatal for result in self.rules):
-            return f"Not conformant: {fatal} must-rule{'s' * (fatal > 1)} failed."
-        excused = any(result.known and result.level == "must" for result in self.failures)
+        strictness = f" at level {self.level}" * (self.level != "must")
+        if fatal := Counter(result.level for result in self.failures if result.fatal):
+            counts = ", ".join(counted(n, f"{level}-rule") for level, n in fatal.items())
+            return f"Not conformant{strictness}: {counts} failed."
+        excused = any(result.known and result.required for result in self.failures)
         scope = " as far as this traffic goes" * self.partial
-        return f"Conformant{scope}{', but for the failures in the baseline' * excused}."
+        return f"Conformant{strictness}{scope}{', but for the failures in the baseline' * excused}."
 
     def with_baseline(self, known: Collection[str]) -> Report:
         """Mark the rules whose failures are known. A baseline never excuses a blocker."""

@@ -18,7 +18,7 @@ from ..connect import open_connection
 from ..errors import ConfigError, ConnectionClosed
 from ..launch import resolve
 from ..options import Agent, ClientOptions
-from ..timeouts import Setting, Timeouts, check_names
+from ..timeouts import Setting, Timeouts
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .driver import Abandoned, Driver, Setup
@@ -27,8 +27,7 @@ from .judge import judge, no_turn, obstacles
 from .probes import LOGOUT, PROBES, Probe
 from .probes.base import Step
 from .report import ProbeResult, Report
-from .schemas import require_jsonschema
-from .settings import CheckOptions, Prompts, Target
+from .settings import CheckOptions, Target, validate
 from .shutdown import shut_down, tidy
 from .tamper import Tampered
 from .transcript import Medium, Transcript
@@ -45,20 +44,13 @@ class Run:
     """Everything that can be wrong with the arguments is found here, before anything starts."""
 
     def __init__(self, agent: Target, options: CheckOptions) -> None:
-        check_names("check", options, CheckOptions)
-        require_jsonschema()
+        validate("check", options)
         if isinstance(agent, Transport):
             raise TypeError(
                 "Each probe needs a transport of its own. Pass a function that makes one."
             )
-        if not isinstance(prompts := options.get("prompts") or Prompts(), Prompts):
-            raise TypeError(f"prompts must be a Prompts, not {prompts!r}.")
         version: int = options.get("protocol_version", 1)
-        if type(version) is not int or version not in (1, 2):
-            raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
         self._jobs = options.get("jobs", min((os.cpu_count() or 1) + 2, 8))
-        if type(self._jobs) is not int or self._jobs < 1:
-            raise ValueError(f"jobs must be a whole number above zero, not {self._jobs!r}.")
         named: Agent = () if callable(agent) else agent
         launch = resolve(named, cast(ClientOptions, options), "set on check")
         self._make_transport: Callable[[], Transport] = (
@@ -90,7 +82,8 @@ class Run:
             if LOGOUT in rest:
                 await self._probe(LOGOUT)
         results = [self._results.get(p) or ProbeResult(p.name, "skipped") for p in self._probes]
-        report = judge(self._traffic(), self._setup.version, self._medium, results)
+        level = self._setup.options.get("level", "must")
+        report = judge(self._traffic(), self._setup.version, self._medium, results, level)
         partial = bool(self._setup.options.get("probes"))
         return attrs.evolve(report, seconds=trio.current_time() - started, partial=partial)
 

@@ -1,4 +1,4 @@
-"""What a user can set for a run."""
+"""What a user can set for a run, and what can be wrong with it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import attrs
 
 from ..limits import Limits
 from ..options import StrPath
-from ..timeouts import TimerOptions
+from ..timeouts import TimerOptions, check_names
 from ..transport.base import Transport
+from .rules import LEVELS, Level
+from .schemas import require_jsonschema
 
 if TYPE_CHECKING:
     from ..agents.config import Config
@@ -48,6 +50,8 @@ class Prompts:
 
 class CheckOptions(TimerOptions, total=False):
     protocol_version: Literal[1, 2]
+    level: Level
+    """The mildest level at which a failure counts against the agent: `must`, unless it is set."""
     prompts: Prompts
     probes: Collection[str]
     """The names of the probes to run, in place of all."""
@@ -69,3 +73,17 @@ class CheckOptions(TimerOptions, total=False):
     config: StrPath | Config | None
     limits: Limits | None
     timer_sources: Mapping[str, str]
+
+
+def validate(taker: str, options: CheckOptions) -> None:
+    """Refuse what is wrong whatever the agent is. `taker` names the function that was called."""
+    check_names(taker, options, CheckOptions)
+    require_jsonschema()
+    if not isinstance(prompts := options.get("prompts") or Prompts(), Prompts):
+        raise TypeError(f"prompts must be a Prompts, not {prompts!r}.")
+    if type(version := options.get("protocol_version", 1)) is not int or version not in (1, 2):
+        raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+    if (level := options.get("level", "must")) not in LEVELS:
+        raise ValueError(f"level must be one of {', '.join(LEVELS)}, not {level!r}.")
+    if type(jobs := options.get("jobs", 1)) is not int or jobs < 1:
+        raise ValueError(f"jobs must be a whole number above zero, not {jobs!r}.")

@@ -270,6 +270,7 @@ def test_a_terminal_runs_no_other_command_and_files_stay_inside(tmp_path):
         (COMMAND, {"timeout": 3}, TypeError, "no option 'timeout'"),
         (COMMAND, {"timeout_ms": 0}, ValueError, "above zero"),
         (COMMAND, {"protocol_version": 3}, ValueError, "1 or 2"),
+        (COMMAND, {"level": "may"}, ValueError, "must, should, note"),
         (COMMAND, {"jobs": 0}, ValueError, "jobs"),
         (COMMAND, {"prompts": "hello"}, TypeError, "Prompts"),
         (COMMAND, {"probes": ["tool"]}, ConfigError, "handshake, history"),

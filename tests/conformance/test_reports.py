@@ -12,10 +12,11 @@ from click.testing import CliRunner
 
 from acp_client import ConfigError
 from acp_client.cli import main
-from acp_client.conformance import read_baseline, write_baseline
+from acp_client.conformance import read_baseline, rule_tests, write_baseline
 from fixtures.reference_agent.checks import COMMAND, check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
 from fixtures.reference_agent.edits import before, on, put
+from fixtures.reference_agent.memory import InMemory
 
 ROOT = Path(__file__).parents[2]
 HOSTILE = "</pre><script>alert(1)</script>]]>[/bold][red]\x1b]0;title\x07\x00\uffff\ud800"
@@ -149,3 +150,45 @@ def test_an_agent_author_gets_one_pytest_test_for_each_rule(tmp_path, monkeypatc
     assert "FAILED test_agent.py::test_acp[session.result-shape]" in said
     assert "configOptions must be of type array" in said
     assert "1 failed, 3 passed, 7 skipped" in said
+
+
+@pytest.mark.parametrize(
+    ("level", "headline"),
+    [
+        ("must", "Conformant as far as this traffic goes."),
+        ("should", "Not conformant at level should: 1 should-rule failed."),
+        ("note", "Not conformant at level note: 1 should-rule failed."),
+    ],
+)
+def test_the_level_decides_whether_a_failure_counts(level, headline):
+    rule, counts = "initialize.agent-info", level != "must"
+    report = check_in_memory(*DEFECTS[rule].edits, probes=["handshake"], level=level)
+    assert (report.headline, report.conformant) == (headline, not counts)
+    assert ElementTree.fromstring(report.to_junit())[0].get("failures") == str(int(counts))
+    assert json.loads(report.to_json())["level"] == level
+    assert report.with_baseline([rule]).conformant
+
+
+def test_the_command_takes_a_level_for_an_agent_and_for_a_recording():
+    agent = ["--probe", "handshake", "--", *COMMAND, "initialize.agent-info"]
+    assert run("--level", "should", *agent).exit_code == 1
+    recording = ["--transcript", ROOT / "fixtures/traces/gemini-text.jsonl"]
+    lenient = run(*recording)
+    assert lenient.exit_code == 0 and "See --level" in lenient.stdout
+    assert run("--level", "note", *recording).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("level", "outcome"), [("must", pytest.xfail.Exception), ("should", pytest.fail.Exception)]
+)
+def test_the_level_decides_whether_a_rules_test_fails(level, outcome):
+    edits = DEFECTS["initialize.agent-info"].edits
+    test = rule_tests(lambda: InMemory(edits), probes=["handshake"], level=level)
+    with pytest.raises(outcome, match="no name") as caught:
+        test("initialize.agent-info")
+    assert caught.type is outcome
+
+
+def test_a_bad_option_stops_the_collection_and_does_not_fail_every_rule():
+    with pytest.raises(TypeError, match="rule_tests has no option 'timeout'"):
+        rule_tests(COMMAND, timeout=3)

@@ -15,9 +15,9 @@ from . import (
     transport,
     turns,
 )
-from .base import Area, Level, Rule
+from .base import LEVELS, Area, Level, Rule
 
-__all__ = ["RULES", "Level", "Rule"]
+__all__ = ["LEVELS", "RULES", "Level", "Rule"]
 
 _MODULES = (transport, rpc, connection, sessions, replay, turns, tools, host, elicitation)
 

@@ -21,6 +21,8 @@ from ..schemas import Validated
 from ..transcript import Medium, Transcript
 
 Level = Literal["must", "should", "note"]
+LEVELS: tuple[Level, ...] = ("must", "should", "note")
+"""The gravest first."""
 Fault = str | Literal[False] | None
 Findings = Iterator[tuple[Event, Fault]]
 Check = Callable[[Transcript], Findings]
