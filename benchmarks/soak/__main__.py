@@ -69,7 +69,7 @@ def _compare(ledger: Ledger, before: dict[str, int], after: dict[str, int]) -> N
             ledger.blame(name, [change])
 
 
-def _drive(ledger: Ledger, turns: int, seed: int) -> list[dict[str, int]]:
+def _drive(ledger: Ledger, turns: int, over: str, seed: int) -> list[dict[str, int]]:
     """Run every lane to its end or its hang. Return the memory after the warm-up and at the end."""
     kinds = list(itertools.product(INTERFACES, (False, True), (1, 2)))
     memory: list[dict[str, int]] = []
@@ -86,7 +86,8 @@ def _drive(ledger: Ledger, turns: int, seed: int) -> list[dict[str, int]]:
 
     threads = []
     for index, kind in enumerate(kinds):
-        lane, share = Lane(*kind, seed, _MARK, ledger), len(range(index, turns, len(kinds)))
+        lane = Lane(*kind, over, seed, _MARK, ledger)
+        share = len(range(index, turns, len(kinds)))
         threads.append(threading.Thread(target=run, args=(lane, share), daemon=True))
         threads[-1].start()
     began = shown = time.monotonic()
@@ -106,13 +107,13 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
 
 
-def soak(turns: int, seed: int) -> int:
+def soak(turns: int, over: str, seed: int) -> int:
     """Return the number of faults."""
     ledger, began = Ledger(), time.monotonic()
     logging.getLogger("acp_client").addHandler(ledger)
     sys.unraisablehook = lambda lost: ledger.blame("Unraisable", [repr(lost.exc_value)])
     before = _resources()
-    memory = _drive(ledger, turns, seed)
+    memory = _drive(ledger, turns, over, seed)
     print(f"{ledger.outcomes.total():,} turns in {time.monotonic() - began:.0f} s, seed {seed}")
     print(f"faults ordered: {_listed(ledger.orders)}\noutcomes: {_listed(ledger.outcomes)}")
     if turns < _TURNS_TO_JUDGE_MEMORY:
@@ -130,13 +131,15 @@ def soak(turns: int, seed: int) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--turns", type=int, default=100_000, help="(default: 100000)")
+    transports = ("stdio", "ws", "http")
+    parser.add_argument("--over", choices=transports, default="stdio", help="(default: stdio)")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
     arguments = parser.parse_args()
     if arguments.turns < 1:
         parser.error("--turns must be above zero")
     status = 1
     try:
-        status = min(soak(arguments.turns, arguments.seed), 1)
+        status = min(soak(arguments.turns, arguments.over, arguments.seed), 1)
     except BaseException:
         traceback.print_exc()
     for process in _our_processes():

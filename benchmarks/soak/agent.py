@@ -17,6 +17,7 @@ _INITIALIZED: dict[int, dict[str, object]] = {
     1: {"agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}}},
     2: {"info": {"name": "soak", "version": "1"}, "capabilities": {"session": {}}},
 }
+LINE_PREFIX = b"\x1b[2K\r"  # with no newline, so the next message shares its line
 _GARBAGE = [
     b"Loaded 3 plugins\n\n\r\n",
     b"\xff\xfe\x00\x80 is not UTF-8\n",
@@ -27,7 +28,7 @@ _GARBAGE = [
     b'{"jsonrpc": "2.0", "id": "junk", "method": "no/such_method"}\n',
     b"x" * 300_000 + b"\n",
     b"[" * 5000 + b"\n",
-    b"\x1b[2K\r",  # with no newline, so the next message shares its line
+    LINE_PREFIX,
 ]
 
 

@@ -15,7 +15,7 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Interface(Protocol):
-    def open(self, function: str, agent: list[str], **options: object) -> Any:
+    def open(self, function: str, agent: list[str] | str, **options: object) -> Any:
         """Call `open_client` or `open_pool`, for `async with`."""
 
     def run(self, work: Work) -> None: ...
@@ -27,7 +27,7 @@ class Interface(Protocol):
 
 
 class Trio:
-    def open(self, function: str, agent: list[str], **options: object) -> Any:
+    def open(self, function: str, agent: list[str] | str, **options: object) -> Any:
         return getattr(acp_client, function)(agent, **options)
 
     def run(self, work: Work) -> None:
@@ -45,7 +45,7 @@ class Trio:
 
 
 class Asyncio:
-    def open(self, function: str, agent: list[str], **options: object) -> Any:
+    def open(self, function: str, agent: list[str] | str, **options: object) -> Any:
         return getattr(aio, function)(agent, **options)
 
     def run(self, work: Work) -> None:
@@ -68,7 +68,7 @@ class Asyncio:
 class Blocking:
     """Its coroutines never suspend: each await is a blocking call."""
 
-    def open(self, function: str, agent: list[str], **options: object) -> Any:
+    def open(self, function: str, agent: list[str] | str, **options: object) -> Any:
         return _Awaited(getattr(sync, function)(agent, **options))
 
     def run(self, work: Work) -> None:

@@ -29,6 +29,7 @@ from acp_client import (
     allow_all,
 )
 
+from .gateway import gateway
 from .interfaces import INTERFACES
 from .ledger import Ledger
 from .orders import (
@@ -76,7 +77,7 @@ class _Episode:
             timer.join()
 
     def _signal(self, fault: str, chance: random.Random) -> None:
-        children = psutil.Process().children()
+        children = psutil.Process().children(recursive=True)
         chance.shuffle(children)
         for child in children:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -90,12 +91,20 @@ class _Episode:
 
 class Lane:
     def __init__(
-        self, interface: str, pooled: bool, version: int, seed: int, mark: str, ledger: Ledger
+        self,
+        interface: str,
+        pooled: bool,
+        version: int,
+        over: str,
+        seed: int,
+        mark: str,
+        ledger: Ledger,
     ) -> None:
         self.name = f"{interface}-{'pool' if pooled else 'client'}-v{version}"
         self._interface = INTERFACES[interface]
         self._pooled = pooled
         self._version = version
+        self._over = over
         self._label = f"{mark}-{self.name}"
         self._ledger = ledger
         self._chance = random.Random(f"{seed}-{self.name}")
@@ -107,27 +116,34 @@ class Lane:
 
     async def _run(self, stages: list[int], pause: Callable[[], object]) -> None:
         calm = _Episode(self._label, stormy=False)
-        async with self._open(calm) as lasting:
-            for stage in stages:
-                while self._turns < stage:
-                    await self._storm(stage)
-                    await self._play(calm, lasting, stage)
-                pause()
+        with self._agent(calm) as agent:
+            async with self._open(agent) as lasting:
+                for stage in stages:
+                    while self._turns < stage:
+                        storm = _Episode(f"{self._label}-{self._turns}", stormy=True)
+                        with self._agent(storm) as victim:
+                            await self._storm(storm, victim, stage)
+                        await self._play(calm, lasting, stage)
+                    pause()
 
-    def _open(self, episode: _Episode) -> Any:
+    def _agent(self, episode: _Episode) -> contextlib.AbstractContextManager[list[str] | str]:
+        argv = [*_AGENT, episode.label]
+        return contextlib.nullcontext(argv) if self._over == "stdio" else gateway(self._over, argv)
+
+    def _open(self, agent: list[str] | str) -> Any:
         function, size = (
             ("open_pool", {"size": _POOL_SIZE}) if self._pooled else ("open_client", {})
         )
         options = {"protocol_version": self._version, **_OPTIONS, **size}
-        return self._interface.open(function, [*_AGENT, episode.label], **options)
+        return self._interface.open(function, agent, **options)
 
-    async def _storm(self, stage: int) -> None:
-        episode, chance = _Episode(f"{self._label}-{self._turns}", stormy=True), self._chance
+    async def _storm(self, episode: _Episode, agent: list[str] | str, stage: int) -> None:
+        chance = self._chance
         if chance.random() < 0.1:
             episode.signal_soon(chance.choice(("kill", "freeze")), chance.uniform(0, 0.1), chance)
         stack = contextlib.AsyncExitStack()
         if holder := await self._call(
-            episode, "open", stack.enter_async_context(self._open(episode))
+            episode, "open", stack.enter_async_context(self._open(agent))
         ):
             try:
                 await self._play(episode, holder, stage)
