@@ -10,6 +10,8 @@ from __future__ import annotations
 import itertools
 import logging
 import math
+import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,12 +39,16 @@ class ReplayAgent:
         # Read through once, so that a damaged file is refused before any of it is played.
         if not sum(1 for _ in read_recording(path)):
             raise RecordingError(f"{excerpt(str(path))} has no messages to replay.")
-        self._path = path
+        self._path = os.path.abspath(path)
         self._speed = speed
 
     def transport(self) -> Transport:
         """Return a new connection's worth of this agent, running in memory."""
         return InMemoryAgent(self._run)
+
+    def argv(self) -> list[str]:
+        """Return a command that runs this agent."""
+        return [sys.executable, "-m", "acp_client", "replay", f"--speed={self._speed}", self._path]
 
     async def serve(self, transport: Transport) -> None:
         """Start `transport`, be the agent at its end until the client leaves, and close it."""
@@ -54,11 +60,6 @@ class ReplayAgent:
 
     async def _run(self, wire: Wire) -> int:
         return await _Replay(wire, read_recording(self._path), self._speed).run()
-
-
-async def replay(path: StrPath, transport: Transport, *, speed: float = math.inf) -> None:
-    """Be the recorded agent at the end of `transport`."""
-    await ReplayAgent(path, speed=speed).serve(transport)
 
 
 def _is_request(message: Raw) -> bool:

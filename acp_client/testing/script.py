@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from ..protocol.features import PATHS, Feature
+from .fields import check_fields
 from .steps import Say, Step, as_steps, to_json
 
 Steps = Sequence[Step]
@@ -23,6 +24,8 @@ def _each(scripts: Sequence[Steps]) -> list[Steps]:
 
 
 def _by_key(scripts: Mapping[str, Steps]) -> dict[str, Steps]:
+    if not isinstance(scripts, Mapping):
+        raise TypeError(f"prompts and methods map a text to a list of steps. Got {scripts!r}.")
     return {key: as_steps(steps) for key, steps in scripts.items()}
 
 
@@ -33,12 +36,13 @@ class Script:
     methods: dict[str, Steps] = attrs.field(factory=dict, converter=_by_key)
     without: Sequence[Feature] = ()
     versions: Sequence[int] = (1, 2)
-    config: Config = DEFAULT_CONFIG
+    config: Mapping[str, Sequence[str] | bool] = DEFAULT_CONFIG
     auth: bool = False
     name: str = "scripted-agent"
     sessions: str | None = None
 
     def __attrs_post_init__(self) -> None:
+        check_fields(self, "ScriptedAgent")
         if not self.turns:
             raise ValueError("turns needs at least one list of steps.")
         if not self.versions or not set(self.versions) <= {1, 2}:
@@ -49,7 +53,7 @@ class Script:
                 f"Choose from: {', '.join(PATHS)}."
             )
         for key, values in self.config.items():
-            if not isinstance(values, bool) and (isinstance(values, str) or not values):
+            if not isinstance(values, bool) and not values:
                 raise ValueError(f"config[{key!r}] must be a list of choices, True or False.")
         self._as_json()
 

@@ -8,12 +8,15 @@ answer from the client, such as `{{content}}` or `{{terminalId}}`.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 
 from ..errors import INTERNAL_ERROR
+from ..options import StrPath
+from .fields import check_fields
 
 Json: TypeAlias = Mapping[str, object]
 
@@ -22,6 +25,13 @@ class Step:
     """The base of every step."""
 
     __slots__ = ()
+
+    def __attrs_post_init__(self) -> None:
+        name = type(self).__name__
+        check_fields(self, name)
+        for field in ("seconds", "every", "times", "done"):
+            if not (value := getattr(self, field, None) or 0) >= 0:
+                raise ValueError(f"{name}: {field} must be zero or more, not {value!r}.")
 
 
 def as_steps(steps: Iterable[Step | Json]) -> tuple[Step, ...]:
@@ -48,24 +58,24 @@ def _from_json(raw: object) -> Step:
 
 
 def _as_text(data: bytes | str) -> str:
-    return data if isinstance(data, str) else data.decode(errors="surrogateescape")
+    return data.decode(errors="surrogateescape") if isinstance(data, bytes | bytearray) else data
 
 
-_TEXT = attrs.validators.instance_of(str)
-_NOT_NEGATIVE = attrs.validators.ge(0.0)
+def _as_path(path: StrPath) -> str:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 @attrs.frozen
 class Say(Step):
     """Send one chunk of the answer: `text`, `times` over."""
 
-    text: str = attrs.field(validator=_TEXT)
+    text: str
     times: int = 1
 
 
 @attrs.frozen
 class Think(Step):
-    text: str = attrs.field(validator=_TEXT)
+    text: str
 
 
 @attrs.frozen
@@ -82,12 +92,13 @@ class CallTool(Step):
     id: str | None = None
     input: Json | None = None
     output: str | None = None
-    path: str | None = None
+    path: str | None = attrs.field(default=None, converter=attrs.converters.optional(_as_path))
     diff: tuple[str | None, str] | None = None
     ask: bool = False
     status: str | None = "completed"
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         if self.diff is not None and self.path is None:
             raise ValueError("A tool call with a diff needs the path that it changes.")
 
@@ -107,7 +118,7 @@ class AskPermission(Step):
 class ReadFile(Step):
     """Read through the client, if it offers that. A relative path starts at the session's `cwd`."""
 
-    path: str
+    path: str = attrs.field(converter=_as_path)
     line: int | None = None
     limit: int | None = None
 
@@ -116,7 +127,7 @@ class ReadFile(Step):
 class WriteFile(Step):
     """Write through the client, if it offers that."""
 
-    path: str
+    path: str = attrs.field(converter=_as_path)
     content: str
 
 
@@ -124,7 +135,7 @@ class WriteFile(Step):
 class RunTerminal(Step):
     """Create a terminal, wait for it, fetch its output and release it, if the client offers it."""
 
-    command: str
+    command: str = attrs.field(converter=_as_path)
     args: Sequence[str] = ()
     output_limit: int | None = None
 
@@ -157,7 +168,7 @@ class Usage(Step):
 
 @attrs.frozen
 class Sleep(Step):
-    seconds: float = attrs.field(validator=_NOT_NEGATIVE)
+    seconds: float
 
 
 @attrs.frozen
@@ -178,7 +189,7 @@ class Repeat(Step):
 
     steps: tuple[Step, ...] = attrs.field(converter=as_steps)
     times: int | None = None
-    every: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
+    every: float = 0.0
 
 
 @attrs.frozen
@@ -240,7 +251,7 @@ class IgnoreCancel(Step):
 class StopReading(Step):
     """Leave the client's messages unread for `seconds`, while the next steps run."""
 
-    seconds: float = attrs.field(default=math.inf, validator=_NOT_NEGATIVE)
+    seconds: float = math.inf
 
 
 @attrs.frozen

@@ -60,7 +60,7 @@ def test_only_the_sessions_of_a_dead_parent_are_removed(tmp_path):
     gone.wait()
     dead, alive = (tmp_path / f"scripted-sessions-{pid}-1" for pid in (gone.pid, os.getpid()))
     dead.mkdir(), alive.mkdir()
-    sync.run(MODULE, "Hello", env={"TMPDIR": str(tmp_path)})
+    assert "Hello" in sync.run(MODULE, "Hello", env={"TMPDIR": str(tmp_path)}).text
     assert alive.exists() and not dead.exists()
 
 

@@ -1,6 +1,5 @@
 """A recording acts as its agent, and says so when the client does something else."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ import trio
 from acp_client import RpcError, allow_all, open_client
 from acp_client.recording import RecordingError, read_recording
 from acp_client.testing import CallTool, ReplayAgent, Say, ScriptedAgent, SendBytes, Sleep, Stall
-from acp_client.testing.replay import replay
 from acp_client.transport.memory import memory_pair
 
 TRACES = Path(__file__).parents[2] / "fixtures" / "traces"
@@ -42,7 +40,7 @@ async def test_a_request_that_was_not_recorded_is_refused_and_later_ids_are_mapp
 ):
     ours, theirs = memory_pair()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(replay, recording, theirs)
+        nursery.start_soon(ReplayAgent(recording).serve, theirs)
         async with open_client(ours) as client:
             with pytest.raises(
                 RpcError, match=r"sent _other, but the recording has session/new next"
@@ -77,7 +75,7 @@ async def test_a_real_agents_trace_replays_line_for_line(trace, autojump_clock):
     records, heard = list(read_recording(trace)), []
     ours, theirs = memory_pair()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(replay, trace, theirs)
+        nursery.start_soon(ReplayAgent(trace).serve, theirs)
         for record in records:
             if record.direction == "out":
                 ours.write_nowait(record.raw + b"\n")
@@ -91,12 +89,6 @@ async def test_a_real_agents_trace_replays_line_for_line(trace, autojump_clock):
 async def test_the_client_can_talk_to_a_real_agents_trace(agent, autojump_clock):
     result = await converse(ReplayAgent(TRACES / f"{agent}-tools.jsonl").transport())
     assert result.stop_reason == "end_turn" and result.text and result.tool_calls
-
-
-async def test_a_replay_serves_stdio():
-    code = "import sys, acp_client.testing as t; t.ReplayAgent(sys.argv[1]).serve_stdio()"
-    result = await converse([sys.executable, "-c", code, TRACES / "opencode-text.jsonl"])
-    assert result.stop_reason == "end_turn" and result.text
 
 
 def test_what_cannot_be_replayed_is_refused_at_once(tmp_path):

@@ -246,7 +246,18 @@ def test_every_step_survives_its_json_form(tmp_path):
         (lambda: ScriptedAgent([], turns=[[]]), "not both"),
         (lambda: ScriptedAgent(without=["loading"]), "Choose from: load"),
         (lambda: ScriptedAgent(versions=[3]), "1, 2 or both"),
-        (lambda: ScriptedAgent(config={"model": "large"}), "list of choices"),
+        (lambda: ScriptedAgent(config={"model": "large"}), "config must be"),
+        (lambda: ScriptedAgent(config={"model": []}), "list of choices"),
+        (lambda: ScriptedAgent(config={"n": [1, 2]}), "config must be"),
+        (lambda: ScriptedAgent(versions=1), "versions must be"),
+        (lambda: ScriptedAgent(prompts=[Say("hi")]), "map a text"),
+        (lambda: Say("one", "two"), "Say: times must be int, not 'two'"),
+        (lambda: Plan("Do it"), r"entries must be Sequence\[str\]"),
+        (lambda: RunTerminal("echo", "hello"), "args must be"),
+        (lambda: Fail(-32000, "No"), "message must be str"),
+        (lambda: Crash("boom"), "code must be int"),
+        (lambda: CallTool("Edit", path="a", diff="ab"), "diff must be"),
+        (lambda: AskPermission(options=["yes"]), "options must be"),
         (lambda: ScriptedAgent([Reply({"when": object()})]), "JSON"),
         (lambda: CallTool("Edit", diff=("old", "new")), "path"),
         (lambda: Sleep(-1), "seconds"),
@@ -257,9 +268,8 @@ def test_a_bad_script_is_refused_as_it_is_written(make, message):
         make()
 
 
-async def test_the_module_answers_any_prompt_without_a_script():
-    async with open_client(MODULE) as client:
-        assert "hello" in (await (await client.new_session()).prompt("hello")).text
+def test_a_step_takes_a_path_object(tmp_path):
+    assert ReadFile(tmp_path).path == CallTool("Edit", path=tmp_path).path == str(tmp_path)
 
 
 def test_the_module_answers_piped_input_and_exits_when_it_ends():
