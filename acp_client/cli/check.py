@@ -20,7 +20,9 @@ from ..conformance.probes import PROBES
 from ..conformance.rules import LEVELS
 from ..conformance.runner import DEADLINE_MS, SILENCE_MS
 from ..recording import RecordingError
-from .common import DONE, FAILED, AgentCommand, BadInput, Target, agent_argv, check_folder_of, run
+from .common import AgentCommand, agent_argv
+from .ending import DONE, FAILED, BadInput, checking_input, run
+from .flags import Target, check_folder_of
 from .output import is_terminal, say, write
 
 _PROMPTS = {
@@ -37,6 +39,9 @@ _TIMERS = {
     "deadline_ms": f"The total time allowed for each probe.  [default: {DEADLINE_MS}]",
     "cwd": "The folder that the agent starts in. Its sessions get scratch folders.",
 }
+_REPORTS = ("json", "junit", "html")
+_NEED_NO_AGENT = ("transcript", "level", *_REPORTS, "baseline", "write_baseline", "verbose")
+_DEFAULT = click.core.ParameterSource.DEFAULT
 _OUTPUT = click.Path(dir_okay=False, writable=True, allow_dash=True)
 _INPUT = click.Path(exists=True, dir_okay=False)
 
@@ -58,6 +63,11 @@ class _CheckCommand(AgentCommand):
                 return live(**values)
             if values["agent"] or agent_argv():
                 raise click.UsageError("Give --transcript or an agent, not both.")
+            context = click.get_current_context()
+            for param in self.params:
+                is_given = context.get_parameter_source(str(param.name)) is not _DEFAULT
+                if is_given and param.name not in _NEED_NO_AGENT:
+                    raise click.UsageError(f"{param.opts[0]} has no effect with --transcript.")
             return plain(target=None, **values)
 
         self.callback = either
@@ -94,6 +104,9 @@ def _prompt_flags(function: Any) -> Any:
     type=click.Choice([probe.name for probe in PROBES]),
     help=f"Run only these probes. Repeatable: {', '.join(probe.name for probe in PROBES)}.",
 )
+@click.option(
+    "--record", type=click.Path(file_okay=False), help="Save each probe's traffic in this folder."
+)
 @click.option("--jobs", "-j", type=click.IntRange(1), help="How many probes run at once.")
 @_prompt_flags
 @click.option("--sign-in", metavar="METHOD", help="Sign in by this method in each probe.")
@@ -115,7 +128,11 @@ def command(target: Target | None, **values: Any) -> None:
       acp-client check --html report.html --baseline known.txt -- my-agent --acp
       acp-client check --transcript session.jsonl
     """
-    outputs = [values[name] for name in ("json", "junit", "html", "write_baseline") if values[name]]
+    outputs = [values[name] for name in (*_REPORTS, "write_baseline") if values[name]]
+    if values["write_baseline"] == "-":
+        raise BadInput("--write-baseline needs the name of a file.")
+    if outputs.count("-") > 1:
+        raise BadInput("Only one report can go to stdout. Give the others a file each.")
     for path in outputs:
         check_folder_of(path)
     taken = [*outputs, *filter(None, [values["transcript"]])]
@@ -146,10 +163,8 @@ def command(target: Target | None, **values: Any) -> None:
 
 def _options(target: Target, values: dict[str, Any]) -> CheckOptions:
     texts = {name: values[f"{name}_prompt"] for name in _PROMPTS}
-    try:
+    with checking_input():
         prompts = Prompts(**{name: text for name, text in texts.items() if text is not None})
-    except ValueError as error:
-        raise BadInput(str(error)) from None
     given = {name: values[name] for name in CheckOptions.__annotations__ if values.get(name)}
     return cast(
         CheckOptions, {**target.options, **given, "prompts": prompts, "progress": _progress}

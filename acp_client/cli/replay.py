@@ -1,11 +1,14 @@
 """`acp-client replay`: this process becomes the agent of a recording, on stdin and stdout."""
 
 import math
+import sys
 
 import click
 
 from ..testing import ReplayAgent
-from .common import Command, checking_input
+from .common import Command
+from .ending import checking_input
+from .output import is_terminal, say
 
 
 @click.command("replay", cls=Command)
@@ -25,4 +28,6 @@ def command(recording: str, speed: float) -> None:
     """
     with checking_input():
         agent = ReplayAgent(recording, speed=speed)
+    if is_terminal(sys.stdin):
+        say("This is now an agent, and waits for a client on stdin. See --help. Ctrl-C ends it.")
     agent.serve_stdio()

@@ -46,6 +46,8 @@ __all__ = [
 
 def check(agent: Target, **options: Unpack[CheckOptions]) -> Report:
     """Run every probe against an agent, and judge the traffic. From asyncio, use a thread."""
+    if trio.lowlevel.in_trio_run():
+        raise RuntimeError("check() blocks. In trio, use `await check_async(...)`.")
     return trio.run(Run(agent, options).run)
 
 

@@ -27,12 +27,16 @@ def show(report: Report, console: Console, *, verbose: bool = False) -> None:
         detail = probe.detail if whole else probe.detail.partition("\n")[0]
         said = Text.assemble((f"The {probe.name} probe stopped early. ", "yellow"), detail)
         console.print(said, soft_wrap=True, end="\n\n" if probe is stopped[-1] else "\n")
+    for probe in report.probes:
+        if probe.outcome == "skipped" and probe.detail:
+            console.print(Text(f"The {probe.name} probe was skipped. {probe.detail}", "yellow"))
     if fixed := [r.id for r in report.rules if r.known and r.verdict == "pass"]:
         console.print(Text(f"In the baseline, but passing now: {', '.join(fixed)}\n", "green"))
     counts = ", ".join(f"{report.counts[v]} {v.replace('_', ' ')}" for v in VERDICTS)
     console.print(Text(f"{len(report.rules)} rules in {report.seconds:.1f} s: {counts}"))
     console.print(Text(str(report.measures), "dim"))
-    if mild := [r.level for r in report.failures if not (r.required or r.known)]:
+    mild = [result.level for result in report.failures if not (result.required or result.known)]
+    if mild and not report.blockers:
         hint = f"Not counted: {counted(len(mild), 'milder failure')}. See --level {mild[0]}."
         console.print(Text(hint, "dim"))
     console.print(Text(report.headline, "bold green" if report.conformant else "bold red"))
@@ -67,15 +71,16 @@ def _failure(result: RuleResult, console: Console, verbose: bool) -> None:
     head = Text.assemble(level, " ", (result.id, "bold"), f"  {result.summary}")
     console.print(head, soft_wrap=True)
     first = result.evidence[0]
-    where = f" ({first.probe}, line {first.line}; {result.failures} of {result.observations})"
-    lines = [Text.assemble(first.message, (where, "dim"))]
+    lines = [Text(part) for part in first.message.splitlines()]
     for line in first.excerpt:
         if verbose or (line.subject and result.fatal):
             cut = not verbose and len(line.text) > _SHOWN_CHARACTERS
             text = line.text[:_SHOWN_CHARACTERS] + "..." if cut else line.text
             mark = ">" if line.subject else " "
             lines.append(Text(f"{mark} {line.t:.3f} {line.sender}: {text}", "dim"))
-    lines.append(Text.assemble(f"Fix: {result.advice}", (f" See: {result.page}", "dim")))
+    lines.append(Text(f"Advice: {result.advice}"))
+    where = f"{result.tally} First at: {first.place}. Specification page: {result.page}."
+    lines.append(Text(where, "dim"))
     for each in lines:
         console.print(Text("  ") + each, soft_wrap=True)
     console.print()

@@ -34,6 +34,8 @@ def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
     """Say what kept the agent from being judged. With any of this, it is not conformant."""
     greeted = [t for t in transcripts if t.handshake]
     calls = [call for t in transcripts for call in t.calls("initialize")]
+    if not calls and transcripts[0].medium == "recording":
+        return ["The recording has no initialize request."]
     if not greeted:
         return [f"The agent was never initialized. {calls[0].outcome if calls else ''}".strip()]
     # One probe asks for a version that does not exist, and may be given any.
@@ -87,7 +89,8 @@ def judge(
     ]
     blockers += obstacles(transcripts, version) or no_turn(transcripts)
     if not blockers and probes and all(p.outcome != "finished" for p in probes):
-        blockers = ["No probe got to its end."]
+        why = probes[0].detail.partition("\n")[0]
+        blockers = [f"No probe got to its end. {why}".strip()]
     known = greeted or next((t for t in transcripts if t.handshake), transcripts[0])
     info = obj(known.greeting.get("info") or known.greeting.get("agentInfo"))
     name = f"{string(info.get('name'))[:100]} {string(info.get('version'))[:40]}"

@@ -76,16 +76,16 @@ def _failure(result: RuleResult) -> str:
     level = "note" if result.known else result.level
     shown = "".join(
         f"<details{' open' * (each is result.evidence[0])}><summary>{escape(each.message)}"
-        f' <span class="dim">{escape(each.probe)}, line {each.line}</span></summary>'
+        f' <span class="dim">{escape(each.place)}</span></summary>'
         f"{_timeline(each)}{_excerpt(each)}</details>"
         for each in result.evidence
     )
     return (
         f'<section class="is-{level}" id="{result.id}"><h3><span class="{level}">'
         f"{result.level}{', known' * result.known}</span> <code>{result.id}</code></h3>"
-        f"<p>{_prose(result.summary)} <b>Fix:</b> {_prose(result.advice)}</p>"
-        f'<p class="dim">Failed {result.failures:,} of {result.observations:,} times.'
-        f" Specification: {result.page}</p>{shown}</section>"
+        f"<p>{_prose(result.summary)} <b>Advice:</b> {_prose(result.advice)}</p>"
+        f'<p class="dim">{result.tally}'
+        f" Specification page: {result.page}.</p>{shown}</section>"
     )
 
 

@@ -44,6 +44,10 @@ class Evidence:
     """What is wrong. It is empty for a pass."""
     excerpt: tuple[Line, ...]
 
+    @property
+    def place(self) -> str:
+        return f"{self.probe}, line {self.line}"
+
 
 @attrs.frozen(kw_only=True)
 class RuleResult:
@@ -69,17 +73,21 @@ class RuleResult:
         """Whether it makes the agent non-conformant."""
         return self.verdict == "fail" and self.required and not self.known
 
+    @property
+    def tally(self) -> str:
+        return f"Failed {self.failures:,} of {counted(self.observations, 'time')}."
+
     def explain(self) -> str:
         """Describe the result in full, with the traffic around its first failure."""
-        lines = [f"{self.id} ({self.level}, see {self.page}): {self.summary}"]
+        lines = [f"{self.id} ({self.level}, specification page {self.page}): {self.summary}"]
         if self.verdict != "fail":
             return " ".join([*lines, self.reason or "It passed."])
-        lines += [f"{e.probe}, line {e.line}: {e.message}" for e in self.evidence]
+        lines += [f"{e.place}: {e.message}" for e in self.evidence]
         for line in self.evidence[0].excerpt:
             lines.append(
                 f"{'>' if line.subject else ' '} {line.t:8.3f} {line.sender:6} {line.text}"
             )
-        return "\n".join([*lines, f"Fix: {self.advice}"])
+        return "\n".join([*lines, f"Advice: {self.advice}"])
 
 
 @attrs.frozen

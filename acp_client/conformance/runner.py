@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -15,16 +15,16 @@ import attrs
 import trio
 
 from ..connect import open_connection
-from ..errors import ConfigError, ConnectionClosed
+from ..errors import ConnectionClosed
 from ..launch import resolve
-from ..options import Agent, ClientOptions
+from ..options import Agent, ClientOptions, StrPath
 from ..timeouts import Setting, Timeouts
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .driver import Abandoned, Driver, Setup
 from .evidence import Excerpter
 from .judge import judge, no_turn, obstacles
-from .probes import LOGOUT, PROBES, Probe
+from .probes import LOGOUT, Probe, choose
 from .probes.base import Step
 from .report import ProbeResult, Report
 from .settings import CheckOptions, Target, validate
@@ -45,9 +45,10 @@ class Run:
 
     def __init__(self, agent: Target, options: CheckOptions) -> None:
         validate("check", options)
-        if isinstance(agent, Transport):
+        if not (isinstance(agent, Sequence) or callable(agent)):
             raise TypeError(
-                "Each probe needs a transport of its own. Pass a function that makes one."
+                "agent must be an argv list, a configured name, a URL, or a function that makes a "
+                f"transport for each probe, not {type(agent).__name__}."
             )
         version: int = options.get("protocol_version", 1)
         self._jobs = options.get("jobs", min((os.cpu_count() or 1) + 2, 8))
@@ -60,7 +61,8 @@ class Run:
         self._medium = _medium(self._spare)
         self._limits = launch.limits
         self._setup = Setup(options, version, *_timeouts(launch.timeouts))
-        self._probes = _chosen(options, version, self._medium in _MEDIA.values())
+        self._probes, self._unfit = choose(options, self._medium in _MEDIA.values())
+        self._recordings = _made(options.get("record"))
         self._results: dict[Probe, ProbeResult] = {}
         self._transcripts: dict[Probe, list[Transcript]] = {probe: [] for probe in self._probes}
 
@@ -82,6 +84,7 @@ class Run:
             if LOGOUT in rest:
                 await self._probe(LOGOUT)
         results = [self._results.get(p) or ProbeResult(p.name, "skipped") for p in self._probes]
+        results += [ProbeResult(name, "skipped", why) for name, why in self._unfit.items()]
         level = self._setup.options.get("level", "must")
         report = judge(self._traffic(), self._setup.version, self._medium, results, level)
         partial = bool(self._setup.options.get("probes"))
@@ -117,15 +120,17 @@ class Run:
     async def _step(self, probe: Probe, step: Step, folder: Path) -> ProbeResult:
         if step is not probe.steps[0] and not any(folder.iterdir()):
             return ProbeResult(probe.name, "finished")  # the step before left nothing to pick up
-        transcript = Transcript(probe.name, self._medium, self._setup.version)
+        name = probe.name if step is probe.steps[0] else f"{probe.name}-{step.__name__}"
+        transcript = Transcript(name, self._medium, self._setup.version)
         self._transcripts[probe].append(transcript)
         transport, self._spare = self._spare or self._make_transport(), None
         timeouts = self._setup.timeouts
         longest = max(timeouts.silence.ms, timeouts.startup.ms)
+        record = self._recordings and self._recordings / f"{name}.jsonl"
         why = ""
         try:
             async with open_connection(
-                Tampered(transport), limits=self._limits, timeout_ms=longest
+                Tampered(transport), limits=self._limits, timeout_ms=longest, record=record
             ) as connection:
                 driver = Driver(self._setup, connection, transcript, folder)
                 try:
@@ -140,6 +145,14 @@ class Run:
             why = str(error)
         detail = why and Excerpter(transcript).clean(why)
         return ProbeResult(probe.name, "abandoned" if why else "finished", detail)
+
+
+def _made(folder: StrPath | None) -> Path | None:
+    if folder is None:
+        return None
+    path = Path(folder).expanduser()
+    path.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def _medium(transport: Transport) -> Medium:
@@ -159,25 +172,3 @@ def _timeouts(given: Timeouts) -> tuple[Timeouts, Timeouts]:
     )
     quick = Setting("timeout_ms", QUICK_MS, "the default for a request that needs no work")
     return timeouts, Timeouts(quick if given.silence.source == _DEFAULT else given.silence)
-
-
-def _chosen(options: CheckOptions, version: int, is_remote: bool) -> list[Probe]:
-    names = [probe.name for probe in PROBES]
-    wanted = options.get("probes") or names
-    for name in [wanted] if isinstance(wanted, str) else wanted:
-        if isinstance(wanted, str) or name not in names:
-            raise ConfigError(f"probes must be a list of these: {', '.join(names)}. Got {name!r}.")
-    chosen = [
-        probe
-        for probe in PROBES
-        if probe.name in wanted
-        and probe.only in (None, version)
-        and not (probe.local and is_remote)
-        and (probe is not LOGOUT or options.get("allow_logout"))
-    ]
-    if not chosen:
-        raise ConfigError(
-            f"None of {', '.join(wanted)} can run here: a probe may need v2, a local agent, or"
-            " leave to log out."
-        )
-    return chosen

@@ -207,6 +207,8 @@ class _Schema:
                     return branch, None
             elif branch.get("type") != "null" or value is None:
                 rest.append(branch)
+        if not rest and label != path and type(value) is not dict:
+            return {}, Problem("invalid", path, "must be of type object")
         if not rest:
             choices = ", ".join(map(str, named[:8])) + (", ..." if len(named) > 8 else "")
             return {}, Problem("invalid", label, f"must be one of {choices}")

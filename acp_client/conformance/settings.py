@@ -56,6 +56,8 @@ class CheckOptions(TimerOptions, total=False):
     probes: Collection[str]
     """The names of the probes to run, in place of all."""
     jobs: int
+    record: StrPath | None
+    """A folder for a recording of each probe."""
     sign_in: str
     """The id of the method by which each probe signs in."""
     allow_tools: bool

@@ -17,7 +17,7 @@ def render() -> str:
         "`schema` means a description inside the schema.",
     ]
     for area, rules in groupby(RULES, lambda rule: rule.id.partition(".")[0]):
-        lines += ["", f"## {area}", "", "| Id | v1 | v2 | Rule | Fix | Page |", "|---" * 6 + "|"]
+        lines += ["", f"## {area}", "", "| Id | v1 | v2 | Rule | Advice | Page |", "|---" * 6 + "|"]
         lines += map(_row, rules)
     return "\n".join(lines)
 

@@ -12,6 +12,7 @@ from trio.testing import MockClock
 from acp_client import ConfigError
 from acp_client.conformance import RULES, Prompts, check, check_async, driver, table
 from acp_client.conformance.probes import PROBES
+from acp_client.recording import read_recording
 from acp_client.testing import IgnoreCancel, Say, ScriptedAgent, Sleep
 from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.edits import (
@@ -212,6 +213,44 @@ def test_an_agent_that_gives_up_after_a_request_that_came_too_early_fails_no_mus
     assert report.conformant and report.probes[1].outcome == "abandoned"
 
 
+def test_a_crash_is_not_blamed_on_the_requests_that_would_have_followed():
+    report = check_in_memory(on("<session/no_such_method", die), probes=["handshake", "errors"])
+    assert {result.id for result in report.failures} == {"rpc.answered", "error.unknown-method"}
+    assert report["error.missing-param"].verdict == "not_exercised"
+
+
+def test_a_named_probe_that_cannot_run_is_reported_with_the_reason():
+    report = check_in_memory(probes=["handshake", "queue"])
+    assert report.conformant and report.probes[1].outcome == "skipped"
+    assert report.probes[1].detail == "It needs --protocol-version 2."
+
+
+def test_a_wrong_sign_in_method_is_named_in_the_blocker():
+    report = check_in_memory(probes=["handshake"], sign_in="tokn")
+    assert "no sign-in method 'tokn'. It has: token" in report.blockers[0]
+
+
+def test_a_string_in_place_of_a_tagged_object_is_called_that():
+    report = check_in_memory(on("agent_message_chunk", put("content", "hi")), probes=["content"])
+    said = report["message.agent-shape"].evidence[0].message
+    assert "update.content must be of type object" in said
+
+
+def test_the_evidence_names_a_line_of_the_probes_recording(tmp_path):
+    folder = tmp_path / "new" / "traffic"
+    report = check_in_memory(
+        on("session/new=", before(b"Hi\n")), probes=["rpc", "cancel"], record=folder
+    )
+    evidence = report["transport.clean-stdout"].evidence[0]
+    assert sorted(path.name for path in folder.iterdir()) == ["cancel.jsonl", "rpc.jsonl"]
+    assert list(read_recording(folder / f"{evidence.probe}.jsonl"))[evidence.line - 1].raw == b"Hi"
+
+
+async def test_the_blocking_check_in_trio_names_the_other():
+    with pytest.raises(RuntimeError, match="check_async"):
+        check(COMMAND)
+
+
 def test_dying_of_malformed_input_fails_no_must_rule():
     report = check_in_memory(on("<junk", die), probes=["handshake", "framing"])
     assert [result.id for result in report.failures] == ["transport.survives-bad-json"]
@@ -274,7 +313,8 @@ def test_a_terminal_runs_no_other_command_and_files_stay_inside(tmp_path):
         (COMMAND, {"jobs": 0}, ValueError, "jobs"),
         (COMMAND, {"prompts": "hello"}, TypeError, "Prompts"),
         (COMMAND, {"probes": ["tool"]}, ConfigError, "handshake, history"),
-        (COMMAND, {"probes": ["logout"]}, ConfigError, "log out"),
+        (COMMAND, {"probes": ["logout"]}, ConfigError, "needs --allow-logout"),
+        (ScriptedAgent(), {}, TypeError, "function"),
         (InMemory(), {}, TypeError, "function"),
     ],
 )

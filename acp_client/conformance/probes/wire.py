@@ -6,6 +6,7 @@ from ..driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..raw import Json
 from ..rules.base import LINES
 
+_PAUSE_SECONDS = 2
 _UNADVERTISED = {
     "load": "session/load",
     "resume": "session/resume",
@@ -43,24 +44,27 @@ async def early(d: Driver) -> None:
 async def errors(d: Driver) -> None:
     session = await d.start()
     ghost = {"sessionId": NO_SUCH}
-    calls = [
-        d.send("session/no_such_method", {}, "error.unknown-method", d.setup.quick),
-        d.send("session/new", {}, "error.missing-param"),
-        d.send("session/prompt", {"sessionId": session, "prompt": 7}, "error.mistyped-param"),
-        d.send("session/prompt", d.prompt_params(NO_SUCH, d.prompts.text), "error.unknown-session"),
-    ]
+    calls = []
+
+    async def send(method: str, params: Json, rule: str, timeouts: Timeouts | None = None) -> None:
+        """Pause after each: a crash must not fail the next one, nor a silence skip it."""
+        calls.append(call := d.send(method, params, rule, timeouts))
+        await d.until(lambda: call.response, _PAUSE_SECONDS)
+
+    await send("session/no_such_method", {}, "error.unknown-method", d.setup.quick)
+    await send("session/new", {}, "error.missing-param")
+    await send("session/prompt", {"sessionId": session, "prompt": 7}, "error.mistyped-param")
+    await send("session/prompt", d.prompt_params(NO_SUCH, d.prompts.text), "error.unknown-session")
     for feature, method in _UNADVERTISED.items():
         if not d.t.offers(feature):
             params = ghost | (d.setup_params() if feature in ("load", "resume") else {})
             params |= {"title": "A title"} if feature == "title" else {}
-            calls.append(d.send(method, params, "error.unadvertised-method"))
+            await send(method, params, "error.unadvertised-method")
     if d.version == 2:
         here = {"sessionId": session}
-        calls += [
-            d.send("tool_call/cancel", here | {"toolCallId": NO_SUCH}, "stop.tool-unknown"),
-            d.send("terminal/cancel", here | {"terminalId": NO_SUCH}, "stop.terminal-unknown"),
-            d.send("session/load", ghost | d.setup_params(), "error.unadvertised-method"),
-        ]
+        await send("tool_call/cancel", here | {"toolCallId": NO_SUCH}, "stop.tool-unknown")
+        await send("terminal/cancel", here | {"terminalId": NO_SUCH}, "stop.terminal-unknown")
+        await send("session/load", ghost | d.setup_params(), "error.unadvertised-method")
     for call in calls:
         await d.wait(call)
     await d.try_session("error.relative-cwd", cwd=NO_SUCH)
