@@ -22,7 +22,7 @@ from ..errors import ConfigError
 from ..text import excerpt, printable
 from .builtin import COMMANDS
 from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
-from .source import read_file
+from .source import read_file, slip_in
 
 if TYPE_CHECKING:
     from .registry import Registry
@@ -128,9 +128,21 @@ def _parse(text: str, file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        escape = "hex value" in str(error) or "Unescaped" in str(error)
-        advice = " Put a Windows path in single quotes." if escape else ""
+        advice = _advice(str(error), text)
         raise ConfigError(printable(f"{file} is not valid TOML: {error}.{advice}")) from None
+
+
+def _advice(error: str, text: str) -> str:
+    if "hex value" in error or "Unescaped" in error:
+        return " Put a Windows path in single quotes."
+    # The error has no attribute for its place before Python 3.14.
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    if place is None:
+        return ""
+    rest = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if "Invalid value" in error and rest[:1].isalpha():
+        return " Put text in quotes, and write true and false in lower case."
+    return "" if rest.startswith(("#", "'")) else slip_in(rest)
 
 
 def _read_config(document: dict[str, Any], file: Path, named_registry: str | None) -> Config:

@@ -79,7 +79,7 @@ def unknown_key(key: str, known: Collection[str]) -> str:
     """Say that `key` is not a setting, and which one may have been meant."""
     close = difflib.get_close_matches(key.lower(), known, 1)
     advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
-    return f"{excerpt(key, 60)!r} is not a setting. {advice}"
+    return f"{key[:60]!r} is not a setting. {advice}"
 
 
 def read_ms(key: str, value: object) -> float:

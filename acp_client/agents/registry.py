@@ -23,7 +23,7 @@ from ..errors import ConfigError
 from ..text import excerpt, printable
 from ..version import __version__
 from .entry import AgentEntry, is_url, read_entry, shown_url
-from .source import MAX_BYTES, decode, read_file
+from .source import MAX_BYTES, decode, read_file, slip_in
 
 FETCH_SECONDS = 15.0
 
@@ -50,7 +50,8 @@ def load_registry(source: str) -> Registry:
     try:
         document = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        raise ConfigError(f"The registry {where} is not valid JSON: {error}.") from None
+        advice = slip_in(text[error.pos :])
+        raise ConfigError(f"The registry {where} is not valid JSON: {error}.{advice}") from None
     agents = document.get("agents") if isinstance(document, dict) else None
     if not isinstance(agents, list):
         raise ConfigError(f'The registry {where} has no "agents" list.')
@@ -80,7 +81,7 @@ def _read_agent(name: str, ways: Any, installed: set[str]) -> AgentEntry:
     (start, pattern), way = _LAUNCHERS[launcher], ways[launcher]
     package, args = way.get("package"), way.get("args") or []
     if not isinstance(package, str) or not pattern.fullmatch(package) or _ARCHIVE.search(package):
-        raise ValueError(f"{excerpt(str(package), 80)!r} is not a package's name and version.")
+        raise ValueError(f"{str(package)[:80]!a} is not a package's name and version.")
     if not isinstance(args, list):
         raise ValueError("Its args must be a list of strings.")
     table = {"command": [*start, package, *args], "env": way.get("env") or {}}

@@ -1,5 +1,6 @@
-"""Reads the text of a config file or a registry, up to a limit, or says why it cannot."""
+"""Reads text that a person saved, up to a limit, and says why it cannot be read or parsed."""
 
+import unicodedata
 from pathlib import Path
 
 from ..errors import ConfigError
@@ -7,6 +8,15 @@ from ..limits import MIB
 from ..text import printable
 
 MAX_BYTES = 8 * MIB
+
+_SLIPS = {
+    "```": "Remove the Markdown fence.",
+    "#": "A comment is not allowed here.",
+    "//": "A comment is not allowed here.",
+    "/*": "A comment is not allowed here.",
+    "'": "Use double quotes.",
+    "\r": "A line must end in LF or CRLF.",
+}
 
 
 def read_file(path: Path) -> str:
@@ -17,9 +27,9 @@ def read_file(path: Path) -> str:
         raise ConfigError(printable(f"{path} cannot be read: {error.strerror}.")) from None
 
 
-def decode(data: bytes, where: str) -> str:
-    if len(data) > MAX_BYTES:
-        raise ConfigError(printable(f"{where} is over the limit of {MAX_BYTES // MIB} MiB."))
+def decode(data: bytes, where: str, limit: int = MAX_BYTES) -> str:
+    if len(data) > limit:
+        raise ConfigError(printable(f"{where} is over the limit of {limit // MIB} MiB."))
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -27,3 +37,14 @@ def decode(data: bytes, where: str) -> str:
         raise ConfigError(
             printable(f"{where} is not UTF-8 (line {line}). Save it again as UTF-8.")
         ) from None
+
+
+def slip_in(rest: str) -> str:
+    """Name what a parser stopped at, if it is a common slip. The text may hold a secret."""
+    for start, advice in _SLIPS.items():
+        if rest.startswith(start):
+            return f" {advice}"
+    if rest[:1].isascii() or rest[0].isalnum():
+        return ""
+    name = unicodedata.name(rest[0], "unnamed").lower()
+    return f" There is a U+{ord(rest[0]):04X} ({name}) there. Type the plain character instead."

@@ -14,7 +14,8 @@ import click
 from ..connect import open_client
 from ..host.permissions import allow_all
 from ..text import excerpt
-from .common import Target, checking_input
+from .ending import checking_input
+from .flags import Target
 
 if TYPE_CHECKING:
     from ..client import Client

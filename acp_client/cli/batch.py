@@ -19,8 +19,9 @@ from ..pool import Pool, PooledSession, open_pool
 from ..protocol import models
 from ..text import excerpt
 from . import access
-from .common import DONE, FAILED, AgentCommand, BadInput, Target, checking_input, run
-from .ending import TIMED_OUT
+from .common import AgentCommand
+from .ending import DONE, FAILED, TIMED_OUT, BadInput, checking_input, run
+from .flags import Target
 from .jobs import Job, read_jobs
 from .ledger import Ledger, Record, journal_of, open_ledger
 from .output import OutputFailed, say

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
-import trio
 
 from ..errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, SessionStuck
 from ..text import excerpt
 from . import access
-from .common import DONE, AgentCommand, Target, run
-from .ending import describe, status_of
+from .common import AgentCommand
+from .ending import DONE, describe, run, status_of
+from .flags import Target
 from .keyboard import Keyboard
 from .person import Person
 from .screen import Screen
+from .tasks import beside
 from .view import View
 
 if TYPE_CHECKING:
     from ..client import Client
     from ..session import Session
 
+_PROMPT = "> "
 _HELP = """\
 /model [NAME]  List the models, or switch to one.
 /mode [ID]     List the modes, or switch to one.
@@ -64,7 +67,8 @@ def command(
         finally:
             await screen.flush_last()
 
-    run(main, chat.interrupt)
+    with closing(chat.keyboard):
+        run(main, chat.interrupt)
 
 
 class _Chat:
@@ -72,6 +76,7 @@ class _Chat:
         self._screen = Screen()
         self.view = View(self._screen, progress=True)
         self.keyboard = Keyboard()
+        self._edits = self.keyboard.start_editing()
         self._busy: Session | None = None
 
     async def interrupt(self) -> bool:
@@ -100,22 +105,18 @@ class _Chat:
 
     async def _next_line(self, client: Client) -> str | None:
         """Wait for a line, but not beyond the agent's end."""
-        if self.keyboard.is_person:
-            self._screen.note("\n> ", end="", bold=True)
+        keyboard = self.keyboard
+        if keyboard.is_person:
+            self._screen.note("\n" if self._edits else f"\n{_PROMPT}", end="", bold=True)
         await self._screen.flush()
         line = None
-
-        async def watch() -> None:
-            await client.wait_closed()
-            nursery.cancel_scope.cancel()
-
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(watch)
-                line = await self.keyboard.line()
-                nursery.cancel_scope.cancel()
+            if keyboard.has_line:
+                line = await keyboard.line()
+            else:
+                line = await beside(lambda: keyboard.line(_PROMPT), client.wait_closed)
         finally:
-            if line is None and self.keyboard.is_person:
+            if line is None and keyboard.is_person:
                 self._screen.note("")
         if client.error is not None:
             raise client.error

@@ -1,4 +1,4 @@
-"""What a subcommand is made from: its click class, and the names that go with it."""
+"""The click classes that each subcommand is made from."""
 
 from __future__ import annotations
 
@@ -9,22 +9,9 @@ from typing import Any
 import click
 
 from ..errors import AcpError
-from .ending import DONE, FAILED, BadInput, checking_input, report, run
-from .flags import Target, agent_flags, check_folder_of, read_target
+from .ending import report
+from .flags import agent_flags, read_target
 from .output import OutputFailed, WarningHandler
-
-__all__ = [
-    "DONE",
-    "FAILED",
-    "AgentCommand",
-    "BadInput",
-    "Command",
-    "Target",
-    "agent_argv",
-    "check_folder_of",
-    "checking_input",
-    "run",
-]
 
 _ARGV = "acp_client.argv"
 

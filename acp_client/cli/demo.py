@@ -11,7 +11,8 @@ import trio
 from ..connect import open_client
 from ..errors import RequestTimeout
 from ..testing import CallTool, Plan, Say, ScriptedAgent, Sleep, Stall, Step
-from .common import DONE, FAILED, Command, run
+from .common import Command
+from .ending import DONE, FAILED, run
 from .screen import Screen
 from .view import View
 

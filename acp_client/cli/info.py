@@ -11,7 +11,9 @@ import click
 from ..protocol import models
 from ..protocol.features import PATHS
 from . import access
-from .common import DONE, AgentCommand, Target, run
+from .common import AgentCommand
+from .ending import DONE, run
+from .flags import Target
 from .output import json_line, write
 from .table import print_table
 

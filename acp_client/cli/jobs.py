@@ -14,11 +14,11 @@ import attrs
 import orjson
 
 from ..agents.entry import read_ms, unknown_key
+from ..agents.source import decode, slip_in
 from ..limits import MIB
 from ..options import SessionOptions
 from ..text import excerpt
-from .attachments import decode
-from .common import BadInput
+from .ending import BadInput, checking_input
 
 MAX_BYTES = 256 * MIB
 
@@ -48,14 +48,18 @@ class Job:
 
 def read_jobs(file: IO[bytes], name: str, folder: str) -> list[Job]:
     """Read each line that is not blank. A relative `cwd` starts at `folder`."""
-    data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{name} is over the limit of {MAX_BYTES // MIB} MiB. Split it.")
+    with checking_input():
+        text = decode(file.read(MAX_BYTES + 1), name, MAX_BYTES)
+    if re.match(r"\s*(\[|\{\s*[\r\n])", text):
+        raise BadInput(
+            f"{name} looks like one JSON document, and a batch is JSON Lines. Give each prompt "
+            f"one line, such as {_EXAMPLE}, with no commas or brackets between them."
+        )
     jobs: dict[str, Job] = {}
     repeats: Counter[str] = Counter()
     problems = []
     # Not splitlines(), which also splits at characters that a JSON string may hold.
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", decode(data, name)), 1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if not line.strip():
             continue
         try:
@@ -84,7 +88,10 @@ def _read_job(number: int, line: str, folder: str) -> Job:
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError as error:
-        raise ValueError(f"It is not JSON: {error.msg}, at column {error.colno}.") from None
+        advice = slip_in(line[error.pos :])
+        if not advice and line.lstrip()[0].isalpha():
+            advice = " Put plain text in double quotes."
+        raise ValueError(f"It is not JSON: {error.msg}, at column {error.colno}.{advice}") from None
     if not isinstance(value, dict | str):
         raise ValueError("It must be a JSON object or string.")
     fields = {"prompt": value} if isinstance(value, str) else value
@@ -96,6 +103,7 @@ def _read_job(number: int, line: str, folder: str) -> Job:
     prompt, cwd, model = (_text(fields, key) for key in ("prompt", "cwd", "model"))
     if prompt is None:
         raise ValueError("It has no prompt.")
+    cwd, model = cwd and cwd.strip(), model and model.strip()
     if cwd is not None and not os.path.isdir(_resolve(cwd, folder)):
         raise ValueError(f"Its cwd, {excerpt(_resolve(cwd, folder))}, is not a folder.")
     job_id = "" if fields.get("id") is None else fields["id"]

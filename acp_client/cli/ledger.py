@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..result import TurnResult
-from .common import BadInput
+from .ending import BadInput
 from .jobs import Job
 from .output import json_line
 from .records import result_record

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import select
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ ERASE_BELOW = "\x1b[J"
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 _UNFINISHED = re.compile(r"(?:(?:\x1b\[|\x9b)[0-?]*[ -/]*|\x1b\][^\x07\x1b\n]*\x1b?|\x1b)\Z")
 _LONGEST_SEQUENCE = 4100
+_LONGEST_ESCAPE = len(r"\U0001f600")
 
 
 class OutputFailed(Exception):
@@ -80,6 +82,8 @@ class TextFilter:
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
+        if text.replace("\n", "").isprintable():  # far quicker than searching it
+            return text
         if "\x1b" in text or "\x9b" in text:
             match = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_SEQUENCE))
             if match:
@@ -92,7 +96,7 @@ class TextFilter:
 
 
 class Output:
-    """Text for both streams, kept in order and written on a thread, since a reader may be slow."""
+    """Text for both streams, kept in order. What a slow reader could hold up goes by a thread."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[TextIO, str]] = deque()
@@ -103,6 +107,13 @@ class Output:
             self._waiting.append((stream, text))
 
     async def flush(self) -> None:
+        # A hop to a thread and back costs more than a short turn does.
+        if self._writing.acquire(blocking=False):
+            try:
+                if self._waiting and _fits(self._waiting):
+                    self._write_run()
+            finally:
+                self._writing.release()
         if self._waiting or self._writing.locked():
             await trio.to_thread.run_sync(self._write_waiting, abandon_on_cancel=True)
 
@@ -110,11 +121,27 @@ class Output:
         # A cancelled flush leaves its thread writing, and the next must not overtake it.
         with self._writing:
             while self._waiting:
-                stream = self._waiting[0][0]
-                pieces = []
-                while self._waiting and self._waiting[0][0] is stream:
-                    pieces.append(self._waiting.popleft()[1])
-                write(stream, "".join(pieces))
+                self._write_run()
+
+    def _write_run(self) -> None:
+        stream, pieces = self._waiting[0][0], []
+        while self._waiting and self._waiting[0][0] is stream:
+            pieces.append(self._waiting.popleft()[1])
+        write(stream, "".join(pieces))
+
+
+def _fits(waiting: deque[tuple[TextIO, str]]) -> bool:
+    """Say whether the first stream is sure to take this much without blocking."""
+    if sys.platform == "win32":
+        return False
+    stream = waiting[0][0]
+    size = sum(len(text) * (1 if text.isascii() else _LONGEST_ESCAPE) for _, text in waiting)
+    try:
+        # A writable pipe promises room for PIPE_BUF bytes. A terminal promises none.
+        is_short = size <= select.PIPE_BUF and not stream.isatty()
+        return is_short and bool(select.select([], [stream], [], 0)[1])
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 class WarningHandler(logging.Handler):

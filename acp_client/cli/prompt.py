@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,11 @@ import click
 
 from ..errors import AcpError
 from ..text import excerpt
+from ..transport.blocking import in_thread
 from . import access, attachments
-from .common import DONE, FAILED, AgentCommand, BadInput, Target, run
+from .common import AgentCommand
+from .ending import DONE, FAILED, BadInput, run
+from .flags import Target
 from .keyboard import Keyboard
 from .output import json_line
 from .person import Person
@@ -28,7 +32,8 @@ if TYPE_CHECKING:
     "--attach",
     multiple=True,
     metavar="GLOB",
-    help="Send the files that match. Quote the pattern. `-` sends stdin. Repeatable.",
+    help="Send a file, or those that match and are not ignored. Quote the pattern. `-` sends "
+    "stdin. Repeatable.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Write each update as a line of JSON.")
 @click.option(
@@ -64,7 +69,7 @@ def command(
     The exit status is 0 when the turn is done, 1 for an error or a turn that ended otherwise, 2 for
     bad usage, 124 for a timeout and 130 for Ctrl-C.
     """
-    paths = attachments.find_files(pattern for pattern in attach if pattern != "-")
+    patterns = [pattern for pattern in attach if pattern != "-"]
     texts = _read_texts(text, "-" in attach, permissions == "ask")
 
     async def main() -> int:
@@ -75,6 +80,7 @@ def command(
         if permissions == "ask":
             options |= Person(view, Keyboard()).handlers()
         try:
+            paths = await in_thread(lambda: attachments.find_files(patterns)) if patterns else []
             async with access.signed_in(target, sign_in, options) as client:
                 session = await access.open_session(client, session_id, model, mode)
                 if as_json:
@@ -109,7 +115,9 @@ def _read_texts(text: str | None, attach_stdin: bool, asks: bool) -> list[str]:
     if attach_stdin or not texts:
         if asks and not is_typed:
             raise click.UsageError("--permissions ask reads stdin, so the prompt cannot use it.")
-        texts.append(attachments.read_stdin())
+        piped = attachments.read_stdin()
+        # An attachment, such as a diff, stays exact. A prompt is the same however it was saved.
+        texts.append(piped if texts else re.sub(r"\r\n?", "\n", piped).rstrip())
     if not all(piece.strip() for piece in texts):
         raise BadInput("The prompt is empty." if not texts[0].strip() else "Stdin is empty.")
     return texts

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from . import access
-from .common import DONE, AgentCommand, Target, run
+from .common import AgentCommand
+from .ending import DONE, run
+from .flags import Target
 from .output import json_lines, say, write
 from .table import print_table
 

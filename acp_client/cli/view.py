@@ -21,6 +21,7 @@ from .diffs import diff_lines
 from .output import json_line
 from .records import result_record
 from .screen import Screen
+from .tasks import beside
 
 if TYPE_CHECKING:
     from ..prompt import Prompt
@@ -63,21 +64,17 @@ class View:
 
     async def follow(self, session: Session, prompt: Prompt) -> TurnResult:
         """Run one turn, and show it. Its last lines are left for the caller to flush."""
-        result = failure = None
+        result = None
         self.heard()
         try:
-            async with trio.open_nursery() as nursery:
-                if self._progress and self.screen.is_live:
-                    nursery.start_soon(self._keep_status, session)
-                try:
-                    result = await self._stream(session, prompt)
-                except Exception as error:
-                    failure = error  # raised outside, where no nursery wraps it
-                nursery.cancel_scope.cancel()
+            if self._progress and self.screen.is_live:
+                result = await beside(
+                    lambda: self._stream(session, prompt), lambda: self._keep_status(session)
+                )
+            else:
+                result = await self._stream(session, prompt)
         finally:
             self._draw_end(result)
-        if failure is not None:
-            raise failure
         assert result is not None
         return result
 
@@ -101,9 +98,15 @@ class View:
     async def _stream(self, session: Session, prompt: Prompt) -> TurnResult:
         async with session.stream(prompt) as turn:
             while batch := await turn.next_batch():
-                async with self.screen.turn:
+                try:
+                    self.screen.turn.acquire_nowait()
+                except trio.WouldBlock:
+                    await self.screen.turn.acquire()
+                try:
                     self._draw(batch)
                     await self.screen.flush()
+                finally:
+                    self.screen.turn.release()
                 self.heard()
         return turn.result
 

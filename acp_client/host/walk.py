@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +25,13 @@ class _Layer:
     prefix: str = ""
 
 
-def walk(root: Path, deadline: float) -> Iterator[tuple[str, str]]:
-    """Yield each file that is not ignored: its path, and its path from `root` with slashes."""
+def walk(
+    root: Path, deadline: float, wanted: Callable[[str, bool], bool] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yield each file that is not ignored: its path, and its path from `root` with slashes.
+
+    `wanted(relative, is_folder)` may pass over a file, or a folder with all that is in it.
+    """
     if os.path.realpath(root) != str(root):
         return
     # A stack rather than recursion, since folders can be nested deeper than Python calls can.
@@ -40,10 +45,12 @@ def walk(root: Path, deadline: float) -> Iterator[tuple[str, str]]:
             relative = prefix + entry.name
             try:
                 folder = entry.is_dir(follow_symlinks=False) and not _is_junction(entry)
-                wanted = folder or entry.is_file(follow_symlinks=False)
+                listed = folder or entry.is_file(follow_symlinks=False)
             except OSError:
                 continue
-            if not wanted or entry.name == ".git" or _is_ignored(layers, relative, folder):
+            if not listed or entry.name == ".git" or (wanted and not wanted(relative, folder)):
+                continue
+            if _is_ignored(layers, relative, folder):
                 continue
             if not folder:
                 yield entry.path, relative

@@ -136,7 +136,11 @@ def test_a_file_loads_however_it_was_saved(load, saved):
     [
         (SAMPLE.encode("utf-16"), "not UTF-8"),
         (SAMPLE.encode("cp1252"), r"not UTF-8 \(line 4\)"),
-        ("timeout_ms = off", "not valid TOML.*line 1"),
+        ("timeout_ms = off", "not valid TOML.*line 1.*in quotes"),
+        ("\r\ntimeout_ms =\xa05", "line 2.*no-break space"),
+        ("registry = \u201ca\u201d", "left double quotation mark"),
+        (f"```toml\n{SAMPLE}```", "Markdown fence"),
+        (SAMPLE.replace("\n", "\r"), "LF or CRLF"),
         ('[agents.a]\ncommand = ["C:\\Users\\a.exe"]', "single quotes"),
         ("timeout_ms = 0", 'above zero.*"off"'),
         ("timeout_ms = true", "above zero"),
@@ -144,7 +148,7 @@ def test_a_file_loads_however_it_was_saved(load, saved):
         ("a = " + "[" * 5000, "not valid TOML"),
         (" " * (MAX_BYTES + 1), "over the limit"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_an_unusable_file_is_refused_with_its_cause(load, saved, cause):
     with pytest.raises(ConfigError, match=cause):

@@ -131,3 +131,13 @@ def test_a_stalled_fetch_is_given_up(server, monkeypatch):
     monkeypatch.setattr(registry_module, "FETCH_SECONDS", 0.05)
     with pytest.raises(ConfigError, match=r"took over|timed out"):
         load_registry(f"{server.url}/stalled")
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"), [('```json\n{"agents": []}\n```', "fence"), ('{"é": 1, // a\n}', "comment")]
+)
+def test_a_pasted_registry_is_refused_with_its_cause(tmp_path, saved, cause):
+    path = tmp_path / "registry.json"
+    path.write_text(saved, "utf-8")
+    with pytest.raises(ConfigError, match=cause):
+        load_registry(str(path))

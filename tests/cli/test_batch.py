@@ -1,10 +1,11 @@
 import io
 import json
 import os
+import re
 
 import pytest
 
-from acp_client.cli.common import BadInput
+from acp_client.cli.ending import BadInput
 from acp_client.cli.jobs import read_jobs
 from acp_client.cli.ledger import journal_of, open_ledger
 from acp_client.testing import Crash, Once, Say, ScriptedAgent, Stall, Stop
@@ -71,7 +72,12 @@ def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins(
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("{'prompt': 'a'}", "not JSON"),
+        ("{'prompt': 'a'}", "not JSON.*double quotes"),
+        ("Explain this", "plain text in double quotes"),
+        ("# a note", "comment is not allowed"),
+        ("```json", "Markdown fence"),
+        ('{"prompt": "é", \u201cid\u201d: 1}', "left double quotation mark"),
+        ('{"prompt ": "a"}', "'prompt ' is not a setting"),
         ('[{"prompt": "a"}]', "object or string"),
         ('{"promt": "a"}', "Did you mean prompt"),
         ('{"prompt": "a", "timeout": 5}', "Did you mean timeout_ms"),
@@ -87,8 +93,19 @@ def test_a_bad_line_is_named_and_nothing_is_run(files, line, cause):
     files.prompts.write_text(f'{{"id": "first", "prompt": "a"}}\n\n{line}\n')
     result = files.run()
     assert result.exit_code == 2
-    assert "line 3: " in result.stderr and cause in result.stderr
+    assert re.search(f"line 3: .*{cause}", result.stderr)
     assert not files.results.exists()
+
+
+@pytest.mark.parametrize("value", [named("a", "b"), named("a")[0]])
+def test_a_json_document_is_refused_as_a_whole(value):
+    with pytest.raises(BadInput, match="one JSON document"):
+        jobs_in(json.dumps(value, indent=2))
+
+
+def test_spaces_around_a_model_or_a_folder_do_not_count():
+    [job] = jobs_in('{"prompt": "a", "model": " small ", "cwd": ". "}')
+    assert [job] == jobs_in('{"prompt": "a", "model": "small", "cwd": "."}')
 
 
 def test_one_failure_spoils_no_other_and_only_retry_sends_it_again(files):

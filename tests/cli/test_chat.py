@@ -10,13 +10,15 @@ from acp_client.testing import (
     Elicit,
     Fail,
     Plan,
+    RunTerminal,
     Say,
     ScriptedAgent,
     SendRequest,
     Sleep,
     Stall,
+    Stop,
 )
-from fixtures.command_line import in_terminal, invoke
+from fixtures.command_line import in_terminal, invoke, wait_until
 
 
 def test_piped_lines_are_turns_and_never_answers_to_a_permission_request():
@@ -49,6 +51,13 @@ def test_a_form_is_asked_field_by_field_until_it_is_valid():
     assert "not encrypted" in result.stderr
 
 
+def test_piped_text_in_another_encoding_is_refused_and_not_sent():
+    agent = ScriptedAgent()
+    result = invoke("chat", agent=agent, stdin="café\n".encode("cp1252"))
+    assert (result.exit_code, "not UTF-8" in result.stderr) == (2, True)
+    assert "session/prompt" not in agent.methods
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_person_sees_the_work_answers_questions_and_cancels():
     edit = CallTool("Edit a", [Say("edited")], path="a", diff=("old\n", "new\n"), ask=True)
@@ -62,7 +71,7 @@ def test_a_person_sees_the_work_answers_questions_and_cancels():
     with in_terminal("chat", agent=agent) as terminal:
 
         def turn(text, *expected):
-            terminal.expect("\n> ")
+            terminal.expect("> ")
             terminal.type(f"{text}\n")
             for each in expected:
                 terminal.expect(each)
@@ -97,3 +106,41 @@ def test_a_question_shows_its_diff_and_what_was_typed_ahead_approves_nothing():
         terminal.expect("To continue")
         assert terminal.process.wait() == 0
     assert agent.answers("session/request_permission")[0]["outcome"]["optionId"] == "reject_once"
+
+
+def test_an_earlier_prompt_can_be_edited_and_ctrl_c_puts_the_terminal_back():
+    termios = pytest.importorskip("termios")
+    if "libedit" in pytest.importorskip("readline").__doc__:
+        pytest.skip("needs GNU readline")
+    agent = ScriptedAgent([Say("[{{prompt}}]")])
+    with in_terminal("chat", agent=agent) as terminal:
+        up, paste = "\x1b[A", "\x1b[200~a\rb\x1b[201~"
+        for keys, answer in [("one", "[one]"), (f"{up}\x7fly", "[only]"), (paste, "[a\r\nb]")]:
+            terminal.expect("> ")
+            terminal.type(f"{keys}\r")
+            terminal.expect(answer)
+        terminal.expect("> ")
+        terminal.type("half")
+        terminal.expect("half")
+        terminal.process.send_signal(signal.SIGINT)
+        terminal.expect("To continue")
+        terminal.expect("\x1b[?2004l")
+        assert terminal.process.wait() == 130
+        local_modes = termios.tcgetattr(terminal._descriptor)[3]
+        assert local_modes & termios.ECHO and local_modes & termios.ICANON
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_half_typed_prompt_does_not_answer_a_question_between_turns(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    agent = ScriptedAgent([Stop("end_turn"), RunTerminal("cat", [str(gate)]), AskPermission()])
+    with in_terminal("chat", "--terminals", "--cwd", tmp_path, agent=agent) as terminal:
+        for keys in ("go\r", "yes"):
+            terminal.expect("> ")
+            terminal.type(keys)
+        terminal.expect("yes")
+        gate.write_text("")
+        terminal.expect("to refuse: ")
+        terminal.type("\r")
+        wait_until(lambda: agent.answers("session/request_permission"))
+    assert agent.answers("session/request_permission")[0]["outcome"]["optionId"] == "reject"

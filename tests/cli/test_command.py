@@ -2,12 +2,13 @@ import os
 import subprocess
 
 import pytest
+import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acp_client import printable
 from acp_client.cli.diffs import diff_lines
-from acp_client.cli.output import TextFilter
+from acp_client.cli.output import Output, TextFilter
 from acp_client.protocol import models
 from acp_client.testing import ScriptedAgent
 from fixtures.command_line import COMMAND, invoke, records
@@ -99,6 +100,22 @@ def test_an_unfinished_sequence_holds_back_only_so_much():
     shown = TextFilter()
     assert shown.feed("\x1b]") == ""
     assert shown.feed("a" * 5000) == "]" + "a" * 5000
+
+
+@pytest.mark.skipif(os.name != "posix", reason="fills a pipe")
+async def test_short_writes_to_a_full_pipe_block_nothing_and_keep_their_order():
+    theirs, ours = os.pipe()
+    output, written = Output(), ""
+    with open(theirs) as reader, open(ours, "w") as stream:
+        with trio.move_on_after(0.05):
+            while True:
+                output.add(stream, text := f"{len(written):999}\n")
+                written += text
+                await output.flush()
+        output.add(stream, "end")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(output.flush)
+            assert await trio.to_thread.run_sync(reader.read, len(written) + 3) == written + "end"
 
 
 def test_a_diff_of_a_large_file_shows_the_change_in_its_place():

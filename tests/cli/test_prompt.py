@@ -30,9 +30,13 @@ PATIENT_START = ("--startup-timeout-ms", "off")
 HOSTILE = ["a\x1b[3", "1mb\x1b]52;c;", "eA==\x07c\x9b2J\x7f[bold]é\u202e\r"]
 
 
-def test_stdin_is_the_prompt_and_the_agents_command_is_not():
-    result = invoke("prompt", agent=ScriptedAgent([Say("{{prompt}}")]), stdin="\ufeffhi".encode())
-    assert (result.exit_code, result.stdout) == (0, "hi\n")
+@pytest.mark.parametrize(
+    ("args", "sent"), [([], ["é\nb"]), (["hi", "--attach", "-"], ["hi", "é\r\nb \r\n\r\n"])]
+)
+def test_stdin_is_a_prompt_however_it_was_saved_or_an_exact_attachment(args, sent):
+    agent = ScriptedAgent()
+    invoke("prompt", *args, agent=agent, stdin="\ufeffé\r\nb \r\n\r\n".encode())
+    assert [block["text"] for block in agent.params("session/prompt")[0]["prompt"]] == sent
 
 
 @pytest.mark.parametrize(
@@ -167,6 +171,15 @@ def test_attachments_go_once_each_in_a_form_that_the_agent_takes(tmp_path, witho
     assert invoke("prompt", "hi", *flags, agent=agent, stdin="piped").exit_code == 0
     blocks = agent.params("session/prompt")[0]["prompt"]
     assert [block.get("text") or block["type"] for block in blocks] == ["hi", "piped", *kinds]
+
+
+def test_text_in_another_encoding_is_refused_on_stdin_and_announced_as_a_file(tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_text("a\né", "cp1252")
+    piped = invoke("prompt", "--", "a", stdin=path.read_bytes())
+    assert (piped.exit_code, "not UTF-8 (line 2)" in piped.stderr) == (2, True)
+    attached = invoke("prompt", "hi", "--attach", path, agent=ScriptedAgent())
+    assert (attached.exit_code, "notes.txt is not UTF-8" in attached.stderr) == (0, True)
 
 
 def test_a_sign_in_error_names_the_flag_that_mends_it():
