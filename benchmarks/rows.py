@@ -47,8 +47,8 @@ def _linear(row: Row) -> list[Row]:
     return [tenth, attrs.evolve(row, baseline=tenth, at_most=1.5)]
 
 
-def _through(row: Row, program: str, at_most: float | None = None) -> Row:
-    name, title = f"{row.name}-{program}", f"{row.title}, through {program}"
+def _through(row: Row, program: str, at_most: float | None = None, called: str = "") -> Row:
+    name, title = f"{row.name}-{program}", f"{row.title}, through {called or program}"
     return Row(name, title, row.build, row.size, program=program, baseline=row, at_most=at_most)
 
 
@@ -62,6 +62,9 @@ _CHUNKS = Row(
     "chunks", "{} small text chunks", w.chunks, 100_000, peers=_beside(10, 3), max_megabytes=45
 )
 _TURNS = Row("turns", "{} short turns", w.short_turns, 3_000, peers=_beside(2.5, 2))
+_PERMISSIONS = Row(
+    "permissions", "{} permission requests", w.permissions, 3_000, peers=_beside(3, 2)
+)
 _ONE_PENDING = _pending(1)
 
 ROWS = [
@@ -69,7 +72,7 @@ ROWS = [
     Row("mixed", "{} tool calls, diffs, plans and chunks", w.mixed, 40_000, peers=_beside(8, 4)),
     Row("sessions", "{} chunks in 200 sessions", w.interleaved, 50_000, peers=_beside(8, 2)),
     _TURNS,
-    Row("permissions", "{} permission requests", w.permissions, 3_000, peers=_beside(3, 2)),
+    _PERMISSIONS,
     Row("large", "{} messages of 8 MiB", w.large_messages, 12, peers=_beside(1.5, 1.5)),
     Row(
         "start",
@@ -107,6 +110,8 @@ ROWS = [
     _through(_CHUNKS, "aio", at_most=2),
     _through(_TURNS, "sync"),
     _through(_TURNS, "aio"),
+    _through(_TURNS, "bare", called="a bare loop"),
+    _through(_PERMISSIONS, "bare", called="a bare loop"),
     Row(
         "chunks-command",
         "{} chunks, by acp-client prompt",
