@@ -34,7 +34,8 @@ _LOUD_NOISE = 10  # lines that are warned of; the rest go to the debug log
 _READS_BEFORE_EXPIRY = 16
 _FULL_READ = 32 * KIB
 _FAIR_BATCH = 8 * KIB
-_LONGEST_RUN = 2 * MIB
+_LONG_RUN = 2 * MIB
+_WORTH_A_WAKE = KIB  # dispatching this much takes about as long as waking one consumer
 _KINDS = [re.compile(rb'"%s"\s*:\s*"([\w$/.-]{1,60})"' % k) for k in (b"sessionUpdate", b"method")]
 
 
@@ -58,8 +59,7 @@ class Reader:
             await self._transport.wait_readable()
             flow.wakes = 0
             size = total = self._read()
-            # Waking a consumer costs as much as many messages, so each is given a fair batch.
-            while size >= _FULL_READ and total < min(flow.wakes * _FAIR_BATCH, _LONGEST_RUN):
+            while size >= _FULL_READ and total < _run_length(flow.wakes):
                 total += (size := 0 if flow.lagging else self._read())
             if flow.lagging and flow.paused:
                 held = self._clock.hold(None)
@@ -246,6 +246,15 @@ class Reader:
 
     def _quote(self, value: object) -> str:
         return excerpt(self._connection.mask(as_text(value)))
+
+
+def _run_length(wakes: int) -> int:
+    """Return how many bytes to read before that many woken consumers get to run.
+
+    Waking one costs as much as several messages, so each is given a fair batch. A long run delays
+    every other task, so it goes on only while it is shorter than the consumers' own pass.
+    """
+    return min(wakes * _FAIR_BATCH, max(_LONG_RUN, wakes * _WORTH_A_WAKE))
 
 
 def _can_echo(request_id: object) -> bool:
