@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..errors import ConfigError
-from ..text import excerpt, printable
+from ..text import as_text, excerpt, printable
 from .builtin import COMMANDS
 from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
 from .source import read_file, slip_in
@@ -149,7 +149,7 @@ def _read_config(document: dict[str, Any], file: Path, named_registry: str | Non
     timeout_ms, registry, tables = (document.get(key) for key in _KEYS)
     if timeout_ms is not None:
         timeout_ms = read_ms("timeout_ms", timeout_ms)
-    if registry is not None and not is_url(str(registry)):
+    if registry is not None and not is_url(as_text(registry)):
         registry = read_path("registry", registry, file.parent)
     if not isinstance(tables, dict | None):
         raise ValueError("Each agent must be a table of its own, headed [agents.NAME].")

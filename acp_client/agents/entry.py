@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from ..text import MASK, excerpt, is_secret_name, mask, secrets_in
+from ..text import MASK, as_text, excerpt, is_secret_name, mask, secrets_in
 from ..timeouts import Activity, parse_ms
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
@@ -83,7 +83,7 @@ def unknown_key(key: str, known: Collection[str]) -> str:
 
 
 def read_ms(key: str, value: object) -> float:
-    return parse_ms(key, excerpt(str(value), 60))
+    return parse_ms(key, excerpt(as_text(value), 60))
 
 
 def read_path(key: str, value: object, folder: Path) -> str:

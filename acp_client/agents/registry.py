@@ -20,7 +20,7 @@ import attrs
 import orjson
 
 from ..errors import ConfigError
-from ..text import excerpt, printable
+from ..text import as_text, excerpt, printable
 from ..version import __version__
 from .entry import AgentEntry, is_url, read_entry, shown_url
 from .source import MAX_BYTES, decode, read_file, slip_in
@@ -81,7 +81,7 @@ def _read_agent(name: str, ways: Any, installed: set[str]) -> AgentEntry:
     (start, pattern), way = _LAUNCHERS[launcher], ways[launcher]
     package, args = way.get("package"), way.get("args") or []
     if not isinstance(package, str) or not pattern.fullmatch(package) or _ARCHIVE.search(package):
-        raise ValueError(f"{str(package)[:80]!a} is not a package's name and version.")
+        raise ValueError(f"{as_text(package)[:80]!a} is not a package's name and version.")
     if not isinstance(args, list):
         raise ValueError("Its args must be a list of strings.")
     table = {"command": [*start, package, *args], "env": way.get("env") or {}}

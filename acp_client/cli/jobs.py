@@ -100,6 +100,10 @@ def _read_job(number: int, line: str, folder: str) -> Job:
     for key in extra:
         if difflib.get_close_matches(key.lower(), absent, 1, 0.8):
             raise ValueError(unknown_key(key, absent))
+    try:
+        orjson.dumps({"extra": extra})  # as its result will hold it
+    except orjson.JSONEncodeError:
+        raise ValueError("It is nested too deeply.") from None
     prompt, cwd, model = (_text(fields, key) for key in ("prompt", "cwd", "model"))
     if prompt is None:
         raise ValueError("It has no prompt.")

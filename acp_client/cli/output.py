@@ -24,6 +24,7 @@ ERASE_BELOW = "\x1b[J"
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 _UNFINISHED = re.compile(r"(?:(?:\x1b\[|\x9b)[0-?]*[ -/]*|\x1b\][^\x07\x1b\n]*\x1b?|\x1b)\Z")
 _LONGEST_SEQUENCE = 4100
+_DEEPEST = 255  # as for orjson
 _LONGEST_ESCAPE = len(r"\U0001f600")
 
 
@@ -68,10 +69,19 @@ def json_line(value: object) -> str:
     try:
         text = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode()
     except orjson.JSONEncodeError:  # half a character, or nesting that it reads but won't write
-        return json.dumps(value, separators=(",", ":")) + "\n"
+        return json.dumps(pruned(value), separators=(",", ":")) + "\n"
     if text.isascii() and "\x7f" not in text:
         return text
     return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+
+
+def pruned(value: object, levels: int = _DEEPEST) -> object:
+    """Return `value` with null for what lies deeper than a reader of JSON can be sure to follow."""
+    if isinstance(value, dict):
+        return {key: pruned(item, levels - 1) for key, item in value.items()} if levels else None
+    if isinstance(value, list):
+        return [pruned(item, levels - 1) for item in value] if levels else None
+    return value
 
 
 class TextFilter:

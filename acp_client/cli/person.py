@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from ..text import excerpt
+from .output import pruned
 
 if TYPE_CHECKING:
     from ..host.elicitation import FormAnswer, FormRequest, FormValue, UrlAnswer, UrlRequest
@@ -46,7 +47,7 @@ class Person:
             if request.description:
                 note(f"    {excerpt(request.description, _INPUT_LENGTH)}")
             if not self._view.draw_diffs(call, _DIFF_LINES) and call.raw_input:
-                shown = json.dumps(call.raw_input, ensure_ascii=False)
+                shown = json.dumps(pruned(call.raw_input), ensure_ascii=False)
                 hidden = len(shown) - _INPUT_LENGTH
                 note(f"    {shown[:_INPUT_LENGTH]}{f' ... and {hidden:,} more' * (hidden > 0)}")
             choices: dict[str, Answer] = {"": False, **_YES_NO}

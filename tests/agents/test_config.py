@@ -146,9 +146,11 @@ def test_a_file_loads_however_it_was_saved(load, saved):
         ("timeout_ms = true", "above zero"),
         ('[[agents]]\nname = "a"', r"\[agents.NAME\]"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        ("timeout_ms" + ".a" * 1100 + " = 1", "timeout_ms must be"),
+        ("registry" + ".a" * 1100 + " = 1", "registry must be"),
         (" " * (MAX_BYTES + 1), "over the limit"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_an_unusable_file_is_refused_with_its_cause(load, saved, cause):
     with pytest.raises(ConfigError, match=cause):

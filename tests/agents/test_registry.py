@@ -141,3 +141,11 @@ def test_a_pasted_registry_is_refused_with_its_cause(tmp_path, saved, cause):
     path.write_text(saved, "utf-8")
     with pytest.raises(ConfigError, match=cause):
         load_registry(str(path))
+
+
+def test_a_deeply_nested_package_spoils_only_its_entry(tmp_path):
+    path, deep = tmp_path / "registry.json", "[" * 1000 + "]" * 1000
+    path.write_text(
+        f'{{"agents": [{{"id": "a", "distribution": {{"npx": {{"package": {deep}}}}}}}]}}'
+    )
+    assert "is not a package's name" in load_registry(str(path)).unusable["a"]

@@ -11,6 +11,8 @@ from acp_client.cli.ledger import journal_of, open_ledger
 from acp_client.testing import Crash, Once, Say, ScriptedAgent, Stall, Stop
 from fixtures.command_line import invoke, records, started, wait_until
 
+DEEP = "[" * 1000 + "]" * 1000
+
 LINES = '{"id": "a", "prompt": "é\u2028", "tag": 1}\n"two"\n"two"\n'
 
 
@@ -74,6 +76,8 @@ def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins(
     [
         ("{'prompt': 'a'}", "not JSON.*double quotes"),
         ("Explain this", "plain text in double quotes"),
+        pytest.param(f'{{"prompt": "a", "note": {DEEP}}}', "too deeply", id="deep extra"),
+        pytest.param(f'{{"prompt": "a", "timeout_ms": {DEEP}}}', "too deeply", id="deep timer"),
         ("# a note", "comment is not allowed"),
         ("```json", "Markdown fence"),
         ('{"prompt": "é", \u201cid\u201d: 1}', "left double quotation mark"),

@@ -16,6 +16,7 @@ from acp_client.testing import (
     RunTerminal,
     Say,
     ScriptedAgent,
+    SendBytes,
     SendUpdate,
     Sleep,
     Stall,
@@ -256,3 +257,14 @@ def test_an_ascii_locale_loses_no_prompt_and_piped_output_needs_no_rich():
         out, imports = process.communicate()
     assert (process.returncode, out) == (0, b"\\xe9\n")
     assert b" trio" in imports and b" rich" not in imports
+
+
+@pytest.mark.parametrize("flag", ["--json", "--progress"])
+def test_an_update_that_is_nested_too_deeply_to_write_does_not_end_the_turn(flag):
+    deep = "[" * 1000 + "]" * 1000
+    update = f'{{"sessionUpdate":"tool_call","toolCallId":"a","title":"Dig","rawInput":{deep}}}'
+    params = f'{{"sessionId":"session-1","update":{update}}}'
+    line = f'{{"jsonrpc":"2.0","method":"session/update","params":{params}}}\n'
+    result = invoke("prompt", "hi", flag, agent=ScriptedAgent([SendBytes(line), Say("after")]))
+    assert result.exit_code == 0
+    assert "after" in result.stdout and "Dig" in result.stdout + result.stderr
