@@ -17,6 +17,7 @@ from acp_client import (
     allow_reads,
     open_client,
 )
+from acp_client.conformance import Prompts, check
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("ACP_REAL_AGENTS"), reason="run fixtures/real_agents/run"
@@ -25,6 +26,13 @@ pytestmark = pytest.mark.skipif(
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "real_agents"
 GREETING = "Hello from the mock model. Caf\u00e9 \U0001f600 \u2028end."
 AGENTS = [("opencode", 1), ("gemini", 1), ("claude", 1), ("claude", 2), ("fast-agent", 1)]
+KNOWN_FAULTS = {
+    ("claude", 2): {"config.unknown-value"},
+    ("opencode", 1): {"fs.write-gate"},
+    ("gemini", 1): {"load.agent-messages", "tool.absolute-diffs"},
+    ("fast-agent", 1): {"initialize.future-version", "resume.no-replay"},
+}
+FAULTS_OF_TIMING = {"opencode": {"cancel.stop-reason", "transport.clean-stdout"}}
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +146,31 @@ async def test_asking_for_v2_falls_back_to_v1(start, name):
     async with start(name, protocol_version=2) as client:
         assert client.protocol_version == 1
         assert (await (await client.new_session()).prompt("[[mock:text]]")).text == GREETING
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(("name", "version"), AGENTS)
+def test_the_check_finds_the_known_faults_and_no_other(mock_url, tmp_path, name, version):
+    report = check(
+        [FIXTURES / "run_agent.sh", name],
+        env={"MOCK_URL": mock_url, "AGENT_HOME": str(tmp_path / "home")},
+        protocol_version=version,
+        allow_tools=True,
+        jobs=2,
+        record=tmp_path / "traffic",
+        prompts=Prompts(
+            text="[[mock:text]]",
+            busy="[[mock:slow]]",
+            tools="[[mock:tools {dir}]]",
+            wait="[[mock:sleep 5]]",
+        ),
+    )
+    failed = {
+        level: {result.id for result in report.failures if result.level == level}
+        for level in ("must", "should", "note")
+    }
+    print(f"\n{name} v{version}: {report.counts['pass'] + report.counts['fail']} exercised", failed)
+    assert not report.blockers
+    known = KNOWN_FAULTS.get((name, version), set())
+    explained = "\n\n".join(report[rule].explain() for rule in failed["must"] ^ known)
+    assert failed["must"] - FAULTS_OF_TIMING.get(name, set()) == known, explained
