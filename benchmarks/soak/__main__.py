@@ -8,6 +8,7 @@ The seed fixes what is drawn, but not how the threads and processes interleave.
 
 import argparse
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import itertools
@@ -31,7 +32,7 @@ _PROGRESS_SECONDS = 20
 # Trio keeps an idle worker thread for 10 s.
 _SETTLE_SECONDS = 15
 # Caches and the allocator grow a little after any warm-up. A leak grows with the turns.
-_ALLOWED_GROWTH = {"allocations": 15_000, "megabytes": 40}
+_ALLOWED_GROWTH = {"allocations": 15_000, "megabytes": 15}
 _WARM_UP_SHARE = 0.2
 _TURNS_TO_JUDGE_MEMORY = 3000  # with fewer, the warm-up leaves parts of the library unloaded
 
@@ -57,6 +58,8 @@ def _resources() -> dict[str, int]:
 
 def _memory() -> dict[str, int]:
     gc.collect()
+    with contextlib.suppress(AttributeError):  # glibc keeps what was freed, unless it is asked
+        ctypes.CDLL(None).malloc_trim(0)
     megabytes = psutil.Process().memory_info().rss // 10**6
     return {"allocations": sys.getallocatedblocks(), "megabytes": megabytes}
 
