@@ -18,6 +18,8 @@ _SHORTEST_SECRET = 8  # masking every "1" or "true" would destroy the text
 
 def printable(text: str) -> str:
     """Remove whatever a terminal would act on rather than show. Newlines and tabs stay."""
+    if text.replace("\n", "").isprintable():  # far quicker than searching it
+        return text
     return _UNSAFE.sub("", text)
 
 

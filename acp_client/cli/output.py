@@ -92,8 +92,6 @@ class TextFilter:
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
-        if text.replace("\n", "").isprintable():  # far quicker than searching it
-            return text
         if "\x1b" in text or "\x9b" in text:
             match = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_SEQUENCE))
             if match:
