@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 import trio
 
 from .launch import Launch, resolve
-from .options import Agent, ClientOptions, ConnectionOptions
+from .options import Agent, ClientOptions, ConnectionOptions, check_version
 from .protocol.keys import session_id_of
 from .rpc.connection import Connection
 from .timeouts import check_names
@@ -56,8 +56,7 @@ def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Clien
     """Start or reach an agent and initialize it. Leaving the block stops it."""
     check_names("open_client", options, ClientOptions)
     version = options.get("protocol_version", 1)
-    if type(version) is not int or version not in (1, 2):
-        raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+    check_version(version)
     for name, value in options.items():
         if name in _FUNCTIONS and not (value is None or callable(value)):
             raise TypeError(f"{name} must be a function, not {value!r}.")

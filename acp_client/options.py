@@ -64,6 +64,11 @@ class SessionOptions(CallOptions, total=False):
     system_prompt_mode: Literal["append", "override"]
 
 
+def check_version(version: object) -> None:
+    if type(version) is not int or version not in (1, 2):
+        raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+
+
 def apply_options(
     params: dict[str, Any], timeouts: Timeouts, options: CallOptions
 ) -> tuple[dict[str, Any], Timeouts]:

@@ -12,6 +12,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import SplitResult
 
 import attrs
 
@@ -45,6 +46,11 @@ class AgentEntry:
         """The command line or the URL, without what looks like a credential."""
         line = shown_url(self.url) if self.url else _shown_command(self.command or ())
         return mask(line, secrets_in(self.env) | secrets_in(self.headers))
+
+
+def is_local_http(url: SplitResult) -> bool:
+    """Say whether `url` is plain HTTP to this machine, the one place where it needs no TLS."""
+    return url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def is_url(text: str) -> bool:

@@ -22,7 +22,7 @@ import orjson
 from ..errors import ConfigError
 from ..text import as_text, excerpt, printable
 from ..version import __version__
-from .entry import AgentEntry, is_url, read_entry, shown_url
+from .entry import AgentEntry, is_local_http, is_url, read_entry, shown_url
 from .source import MAX_BYTES, decode, read_file, slip_in
 
 FETCH_SECONDS = 15.0
@@ -90,8 +90,7 @@ def _read_agent(name: str, ways: Any, installed: set[str]) -> AgentEntry:
 
 def _check_url(url: str) -> None:
     parts = urlsplit(url)
-    is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
-    if parts.scheme != "https" and not is_local:
+    if parts.scheme != "https" and not is_local_http(parts):
         raise ValueError("a registry names commands to run, so it must come over https")
     if parts.username is not None or not url.isprintable() or " " in url:
         raise ValueError("its URL must hold no user name, password or space")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import attrs
 
 from ..limits import Limits
-from ..options import StrPath
+from ..options import StrPath, check_version
 from ..timeouts import TimerOptions, check_names
 from ..transport.base import Transport
 from .rules import LEVELS, Level
@@ -83,8 +83,7 @@ def validate(taker: str, options: CheckOptions) -> None:
     require_jsonschema()
     if not isinstance(prompts := options.get("prompts") or Prompts(), Prompts):
         raise TypeError(f"prompts must be a Prompts, not {prompts!r}.")
-    if type(version := options.get("protocol_version", 1)) is not int or version not in (1, 2):
-        raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+    check_version(options.get("protocol_version", 1))
     if (level := options.get("level", "must")) not in LEVELS:
         raise ValueError(f"level must be one of {', '.join(LEVELS)}, not {level!r}.")
     if type(jobs := options.get("jobs", 1)) is not int or jobs < 1:

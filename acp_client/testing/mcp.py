@@ -18,7 +18,6 @@ from ..version import __version__
 from .wire import Raw, Stderr, dumps
 
 _SECONDS = 10
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _GREETED = "notifications/initialized"
 _HELLO = {
     "protocolVersion": "2025-06-18",
@@ -67,8 +66,10 @@ async def _over_stdio(server: Raw, cwd: str) -> None:
 def _over_http(url: str, given: dict[str, str]) -> None:
     from http.client import HTTPConnection
 
+    from ..agents.entry import is_local_http
+
     parts = urlsplit(url)
-    if parts.scheme != "http" or parts.hostname not in _THIS_MACHINE:
+    if not is_local_http(parts):
         return
     target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -77,7 +78,7 @@ def _over_http(url: str, given: dict[str, str]) -> None:
         {"method": _GREETED},
     ]
     for message in messages:
-        with closing(HTTPConnection(parts.hostname, parts.port or 80, _SECONDS)) as connection:
+        with closing(HTTPConnection(str(parts.hostname), parts.port or 80, _SECONDS)) as connection:
             connection.request(
                 "POST", target, dumps({"jsonrpc": "2.0", **message}), headers | given
             )

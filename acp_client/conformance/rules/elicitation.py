@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import SplitResult, urlsplit
 
+from ...agents.entry import is_local_http
 from ..credentials import IN_URL
 from ..events import Event
 from ..raw import Json, items, obj, show, string, strings
@@ -88,8 +89,8 @@ def no_links_in_forms(t: Transcript) -> Findings:
 def https(t: Transcript) -> Findings:
     """An elicitation's URL uses HTTPS. Plain HTTP is for the loopback address only."""
     for event, url in _urls(t):
-        local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
-        yield event, url.scheme != "https" and not local and f"Its scheme is {show(url.scheme)}."
+        is_safe = url.scheme == "https" or is_local_http(url)
+        yield event, not is_safe and f"Its scheme is {show(url.scheme)}."
 
 
 @elicitation.rule("must")
