@@ -30,16 +30,12 @@ _SEARCH_SECONDS = Limits().search_seconds
 
 
 def read_stdin() -> str:
-    with checking_input():
-        return decode(
-            sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"", "Stdin", MAX_BYTES
-        )
+    return decode(sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"", "Stdin", MAX_BYTES)
 
 
 def read_argument(text: str) -> str:
     """Restore the bytes that an ASCII locale could not decode."""
-    with checking_input():
-        return decode(text.encode("utf-8", "surrogateescape"), "The prompt")
+    return decode(text.encode("utf-8", "surrogateescape"), "The prompt")
 
 
 def find_files(patterns: Iterable[str]) -> list[Path]:

@@ -76,7 +76,7 @@ class _Chat:
         self._screen = Screen()
         self.view = View(self._screen, progress=True)
         self.keyboard = Keyboard()
-        self._edits = self.keyboard.start_editing()
+        self.keyboard.start_editing()
         self._busy: Session | None = None
 
     async def interrupt(self) -> bool:
@@ -107,11 +107,11 @@ class _Chat:
         """Wait for a line, but not beyond the agent's end."""
         keyboard = self.keyboard
         if keyboard.is_person:
-            self._screen.note("\n" if self._edits else f"\n{_PROMPT}", end="", bold=True)
+            self._screen.note("\n" if keyboard.has_editor else f"\n{_PROMPT}", end="", bold=True)
         await self._screen.flush()
         line = None
         try:
-            if keyboard.has_line:
+            if keyboard.has_line:  # a second task would slow a run of short, piped turns
                 line = await keyboard.line()
             else:
                 line = await beside(lambda: keyboard.line(_PROMPT), client.wait_closed)

@@ -46,14 +46,17 @@ class Keyboard:
         """Whether `line` would return at once."""
         return bool(self._lines) and not self._waiters
 
-    def start_editing(self) -> bool:
-        """Offer editing and history for lines that have a prompt, or say that it cannot be done."""
+    @property
+    def has_editor(self) -> bool:
+        return self._editor is not None
+
+    def start_editing(self) -> None:
+        """Offer editing and history for lines that have a prompt, where that can be done."""
         if sys.platform != "win32" and self.is_person and is_terminal(sys.stdout):
             with contextlib.suppress(ImportError):
                 from .editing import LineEditor
 
                 self._editor = LineEditor()
-        return self._editor is not None
 
     def close(self) -> None:
         if self._editor and self._editing:

@@ -98,7 +98,7 @@ class View:
     async def _stream(self, session: Session, prompt: Prompt) -> TurnResult:
         async with session.stream(prompt) as turn:
             while batch := await turn.next_batch():
-                try:
+                try:  # `async with` would cost a pass of the loop for each batch
                     self.screen.turn.acquire_nowait()
                 except trio.WouldBlock:
                     await self.screen.turn.acquire()
