@@ -55,6 +55,8 @@ class Limits:
     """The wait for a process to exit once its stdin is closed."""
     terminate_seconds: float = 2
     """The wait between SIGTERM and SIGKILL."""
+    kill_seconds: float = 2
+    """The wait for processes to be gone after SIGKILL."""
     drain_seconds: float = 0.25
     """The wait for pipes to end once their process has exited."""
     exit_status_seconds: float = 1

@@ -4,6 +4,7 @@ A reused pid is never signalled. The command is not reaped until its tree has be
 reserves its pid as the id of its group and session; other processes are known by start time too.
 """
 
+import logging
 import os
 import signal
 import subprocess
@@ -118,9 +119,10 @@ class ProcessTree:
                         with trio.move_on_after(self._limits.exit_seconds):
                             await self.wait()
                     await self._find_members()
-                    if not await self._sweep(force=False):
+                    if not await self._sweep(self._limits.terminate_seconds, force=False):
                         await self._find_members()
-                        await self._sweep(force=True)
+                        await self._sweep(self._limits.kill_seconds, force=True)
+                        self._report_survivors()
                 finally:
                     # For a second Ctrl-C, and for a child that was born during the last listing.
                     self._signal(force=True)
@@ -128,7 +130,7 @@ class ProcessTree:
                     self._popen.poll()
                     self._stopped = True
 
-    async def _sweep(self, *, force: bool) -> bool:
+    async def _sweep(self, seconds: float, *, force: bool) -> bool:
         """Signal the tree, and say whether it ended in time."""
 
         def ended() -> bool:
@@ -136,7 +138,7 @@ class ProcessTree:
                 waiting.pop()
             return not waiting and self.returncode is not None
 
-        deadline = trio.current_time() + self._limits.terminate_seconds
+        deadline = trio.current_time() + seconds
         while self._members or self.returncode is None:
             self._signal(force=force)
             waiting = self._members.copy()
@@ -146,6 +148,14 @@ class ProcessTree:
                 return False
             await self._find_members()  # they may have started others meanwhile
         return True
+
+    def _report_survivors(self) -> None:
+        if pids := [member.process.pid for member in self._members if member.is_alive()]:
+            logging.getLogger("acp_client").warning(
+                "Still running %g s after SIGKILL, and left behind: pid %s.",
+                self._limits.kill_seconds,
+                ", ".join(map(str, pids)),
+            )
 
     async def _find_members(self) -> None:
         with trio.move_on_after(_CENSUS_SECONDS):

@@ -36,7 +36,8 @@ pytestmark = [
 # For faults that the bridges meet in memory too.
 trio_only = pytest.mark.stacks(without=["sync", "aio"], version=1)
 
-HASTY = Limits(exit_seconds=0.05, terminate_seconds=0.05)
+# A skip of the clock must not use up the wait that a killed process needs in real time.
+HASTY = Limits(exit_seconds=0.05, terminate_seconds=0.05, kill_seconds=T)
 DETACHED = f"{sys.executable} -IS -c 'import os,time; os.setsid(); time.sleep(300)'"
 
 

@@ -182,6 +182,35 @@ async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(kind):
     assert not psutil.pid_exists(transport.pid)
 
 
+@pytest.fixture
+def deaf(monkeypatch):
+    """No signal arrives, as for a process that is busy in the kernel. Lists each one's force."""
+    sent = []
+    monkeypatch.setattr(process_tree.ProcessTree, "_signal", lambda _, force: sent.append(force))
+    return sent
+
+
+async def test_a_short_grace_does_not_shorten_the_wait_for_a_killed_process(deaf, nursery):
+    async def die_slowly(pid):
+        await until(lambda: any(deaf))
+        await trio.sleep(0.1)
+        os.kill(pid, signal.SIGKILL)
+
+    limits = Limits(exit_seconds=0.001, terminate_seconds=0.001, kill_seconds=500)
+    async with running(["sleep", "120"], limits=limits) as transport:
+        nursery.start_soon(die_slowly, transport.pid)
+    assert not psutil.pid_exists(transport.pid)
+
+
+async def test_a_process_that_cannot_be_killed_is_named_and_does_not_hang_us(deaf, caplog):
+    limits = attrs.evolve(HASTY, kill_seconds=0.01)
+    async with running(["sleep", "120"], limits=limits) as transport:
+        pass
+    os.kill(transport.pid, signal.SIGKILL)
+    assert f"left behind: pid {transport.pid}." in caplog.text
+    await until(lambda: transport.returncode is not None)
+
+
 async def test_a_clean_exit_is_swept_too_and_waits_for_nothing():
     async with running(misbehave("leaves_at_end_of_input")) as transport:
         pids = (await read_line(transport)).split()
