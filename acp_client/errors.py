@@ -20,6 +20,13 @@ AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 
 
+def first_error(error: BaseException) -> BaseException:
+    """Return `error`, or its first leaf if it is a group."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def _rebuild(cls: type[AcpError], args: tuple[object, ...]) -> AcpError:
     error = cls.__new__(cls)
     error.args = args

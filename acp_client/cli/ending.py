@@ -17,7 +17,7 @@ from typing import Any, NoReturn, cast
 import click
 import trio
 
-from ..errors import AcpError, AuthRequired, ConfigError, RequestTimeout
+from ..errors import AcpError, AuthRequired, ConfigError, RequestTimeout, first_error
 from ..text import excerpt
 from .output import OutputFailed, say
 
@@ -99,9 +99,7 @@ def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
             signal.signal(number, lambda *_: None)
         status = trio.run(_supervise, main, interrupt, heeded)
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(group)
         if not isinstance(error, AcpError | OSError | OutputFailed | click.ClickException):
             raise
         raise error from error.__cause__
