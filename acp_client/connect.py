@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 
 import trio
 
+from .errors import RequestTimeout
 from .launch import Launch, resolve
 from .options import Agent, ClientOptions, ConnectionOptions, check_version
 from .protocol.keys import session_id_of
@@ -70,7 +71,8 @@ def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Clien
 
             link = Link(connection, options)
             await link.initialize()
-        except BaseException:
+        except BaseException as error:
+            connection.transport.unresponsive = isinstance(error, RequestTimeout)
             await connection.aclose()
             raise
         return link

@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol, Unpack
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
-from ..errors import AgentNotStarted, ConnectionClosed
+from ..errors import AgentNotStarted, ConnectionClosed, first_error
 from ..limits import Limits
 from ..text import mask
 from ..timeouts import Timeouts, TimerOptions, check_ms
@@ -308,6 +308,7 @@ class Connection:
             return
         async with trio.open_nursery() as pumps:
             pumps.start_soon(self._pump, self._read)
+            pumps.start_soon(self._pump, self._read_past_slow_consumers_at_the_end)
             pumps.start_soon(self._pump, self.writer.run)
             pumps.start_soon(self._pump, lambda: self.timer.run(self._catch_up))
             await self._closing.wait()
@@ -327,6 +328,11 @@ class Connection:
         await self._may_read.wait()
         await self.reader.run()
 
+    async def _read_past_slow_consumers_at_the_end(self) -> None:
+        """Little input is left by then, and what the agent started is stopped only after it."""
+        await self.transport.wait_ended()
+        self.flow.demand(self.transport)
+
     async def _release(self) -> None:
         async def guarded(cleanup: Callable[[], Awaitable[None]]) -> None:
             try:
@@ -339,8 +345,7 @@ class Connection:
                 nursery.start_soon(self._pump, lambda cleanup=cleanup: guarded(cleanup))
 
     def _crashed(self, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(error)
         if isinstance(error, ConnectionClosed):
             self.close(error)
         elif isinstance(error, KeyboardInterrupt):

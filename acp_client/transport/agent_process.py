@@ -115,7 +115,9 @@ class AgentProcess(Transport):
                 self._stopped_by_us = True
                 # An agent that is blocked on a full stdout would never see its input end.
                 self._tasks.start_soon(self._discard_stdout)
-            await self._tree.stop(self.close_input if self._pipes else None)
+            await self._tree.stop(
+                None if self.unresponsive or not self._pipes else self.close_input
+            )
             if self._pipes:
                 with trio.move_on_after(self._limits.drain_seconds):
                     await self._stderr_ended.wait()

@@ -17,6 +17,8 @@ class Transport(ABC):
 
     secrets: Set[str] = frozenset()
     """Credentials given to this transport, to be masked in logs, errors and recordings."""
+    unresponsive = False
+    """Set before `aclose` if the peer never answered, and so need not be given time to leave."""
 
     @abstractmethod
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
@@ -54,6 +56,10 @@ class Transport(ABC):
         Called once, shielded from cancellation, when nobody is reading or writing any more.
         Also called after a `start` that failed or was cancelled.
         """
+
+    async def wait_ended(self) -> None:
+        """Wait until no more input can come, if that can be known without reading what has."""
+        await trio.sleep_forever()
 
     def describe(self) -> str:
         """Say, in printable sentences for an error message, how the other side is doing."""

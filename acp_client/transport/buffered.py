@@ -23,6 +23,7 @@ class BufferedTransport(Transport):
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = 0
         self._ending: ConnectionClosed | None = None
+        self._ended = trio.Event()
         self._inbox_changed = trio.lowlevel.ParkingLot()
         self._outbox_changed = trio.lowlevel.ParkingLot()
 
@@ -58,6 +59,9 @@ class BufferedTransport(Transport):
         else:
             await self._outbox_changed.park()
 
+    async def wait_ended(self) -> None:
+        await self._ended.wait()
+
     async def _deliver(self, data: bytes) -> None:
         """Add input, in one piece, first waiting while the inbox is full. Ignored after `_end`."""
         while self._inbox_bytes >= self._inbox_limit and self._ending is None:
@@ -72,6 +76,7 @@ class BufferedTransport(Transport):
         """Discard output, and raise `error` once the inbox has been read. The first cause wins."""
         if self._ending is None:
             self._ending = error
+            self._ended.set()
             self._outbox.clear()
             self._outbox_bytes = 0
             self._inbox_changed.unpark_all()

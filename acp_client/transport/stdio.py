@@ -64,6 +64,9 @@ else:
                 except trio.ClosedResourceError:
                     pass
 
+        async def wait_ended(self) -> None:
+            await self._ended.wait()
+
         def _attach(self, stdin: IO[bytes], stdout: IO[bytes]) -> tuple[Pipe, Pipe]:
             self._ended = trio.Event()
             self._stdin, self._stdout = Pipe(stdin), Pipe(stdout)

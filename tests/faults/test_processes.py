@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
 import trio
 
@@ -26,7 +27,7 @@ from acp_client.testing import (
     WriteStderr,
 )
 from fixtures.processes import alive, until
-from fixtures.stacks import T
+from fixtures.stacks import T, texts
 
 pytestmark = [
     pytest.mark.stacks(process=True),
@@ -71,13 +72,14 @@ async def test_stderr_and_noise_do_not_keep_a_process_alive(stack):
 async def test_a_startup_timeout_shows_stderr_and_leaves_no_process(stack):
     async def connect():
         script = "echo waiting for a licence >&2; echo $$ > pid; exec sleep 300"
-        async with stack.open_client(shell(script), limits=HASTY):
+        # An agent that never answered gets no time to exit by itself.
+        async with stack.open_client(shell(script), limits=attrs.evolve(HASTY, exit_seconds=500)):
             pass
 
     opening = stack.start(connect)
     await until(lambda: os.path.exists("pid") and pids_in("pid"))
     await stack.skip(T + 3)
-    with pytest.raises(RequestTimeout, match=r"(?s)initialize.*waiting for a licence"):
+    with trio.fail_after(T / 2), pytest.raises(RequestTimeout, match=r"(?s)initialize.*a licence"):
         await opening.result()
     assert not alive(pids_in("pid"))
 
@@ -144,6 +146,24 @@ async def test_a_turn_is_whole_when_the_agent_exits_right_after_it(stack):
         result = await session.prompt("go")
     assert result.stop_reason == "end_turn"
     assert result.text.split() == [str(number) for number in range(2000)]
+
+
+async def test_a_death_is_seen_and_swept_while_a_slow_consumer_has_stopped_the_reading(stack):
+    script = 'sleep 300 >&- 2>&- & echo $! > pid; exec "$@"'
+    agent = ScriptedAgent([Say("x", times=2000), Stall()])
+    limits = Limits(pause_backlog_bytes=1000)
+    async with (
+        stack.session(agent, launcher=shell(script), limits=limits) as session,
+        session.stream("go") as turn,
+    ):
+        await until(lambda: turn.result.text)
+        os.kill(stack.client.pid, signal.SIGKILL)
+        with trio.fail_after(T / 2):
+            await stack.client.wait_closed()
+        assert not alive(pids_in("pid"))
+        assert texts(await turn.next_batch()) == ["x" * 2000]
+        with pytest.raises(AgentExited):
+            await turn.next_batch()
 
 
 @pytest.mark.parametrize("exists", [False, True], ids=["missing", "not-executable"])
