@@ -83,7 +83,7 @@ def test_a_person_sees_the_work_answers_questions_and_cancels():
         turn("edit", "to refuse: ")
         terminal.process.send_signal(signal.SIGINT)
         terminal.expect("cancelled")
-        turn("stall", "Silent for 1 s", "Running: Build")
+        turn("stall", "Silent for ", " s of 900. Running: Build")
         terminal.process.send_signal(signal.SIGINT)
         terminal.expect("cancelled")
         turn("crash", "code 7")
