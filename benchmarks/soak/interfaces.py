@@ -110,6 +110,9 @@ class _Awaited:
     def stream(self, prompt: str) -> "_Awaited":
         return _Awaited(self._inner.stream(prompt))
 
+    def map(self, prompts: object, concurrency: int) -> "_Awaited":
+        return _Awaited(self._inner.map(prompts, concurrency=concurrency))
+
     async def new_session(self) -> "_Awaited":
         return _Awaited(self._inner.new_session())
 

@@ -25,6 +25,7 @@ from acp_client import (
     ConnectionClosed,
     Limits,
     SessionStuck,
+    Task,
     TextContent,
     allow_all,
 )
@@ -54,6 +55,7 @@ _CALLERS = 4
 _POOL_SIZE = 2
 _EPISODE_TURNS = 300
 _SESSION_TURNS = 50
+_MAPPED_SHARE = 0.3
 _TRIES_TO_RECOVER = 2 * _POOL_SIZE + 1
 
 
@@ -65,6 +67,12 @@ class _Episode:
     turns_left: Iterator[int] = attrs.field(init=False)
     harmed: bool = False
     signallers: list[threading.Timer] = attrs.Factory(list)
+
+    def note(self, order: Order, chance: random.Random) -> None:
+        """Do the part of an order that is not the agent's or the caller's."""
+        self.harmed |= order.fault in HARMFUL
+        if order.fault in ("kill", "freeze"):
+            self.signal_soon(order.fault, order.delay, chance)
 
     def signal_soon(self, fault: str, delay: float, chance: random.Random) -> None:
         self.harmed = True
@@ -164,7 +172,10 @@ class Lane:
     async def _play(self, episode: _Episode, holder: Any, stage: int) -> None:
         end = min(self._turns + self._chance.randint(1, 2 * _EPISODE_TURNS), stage)
         episode.turns_left = iter(range(self._turns, end))
-        await self._interface.together([partial(self._converse, episode, holder)] * _CALLERS)
+        if self._pooled and self._chance.random() < _MAPPED_SHARE:
+            await self._map(episode, holder)
+        else:
+            await self._interface.together([partial(self._converse, episode, holder)] * _CALLERS)
         self._turns = next(episode.turns_left, end)
 
     async def _converse(self, episode: _Episode, holder: Any) -> None:
@@ -181,6 +192,31 @@ class Lane:
             finally:
                 await self._call(episode, "session.close", session.close())
 
+    async def _map(self, episode: _Episode, pool: Any) -> None:
+        """Run the episode through `pool.map`, where each prompt must come back once."""
+        due: dict[Order, tuple[float, contextlib.ExitStack]] = {}
+
+        def tasks() -> Iterator[Task]:
+            for number in episode.turns_left:
+                order = Order.draw(self._chance, f"{self.name}-{number}", episode.stormy)
+                order = attrs.evolve(order, caller="prompt")
+                due[order] = time.monotonic(), (watch := contextlib.ExitStack())
+                watch.enter_context(self._ledger.calling(order))
+                episode.note(order, self._chance)
+                yield Task(_spelt(order), order)
+
+        async with pool.map(tasks(), concurrency=_CALLERS) as outcomes:
+            async for done in outcomes:
+                began, watch = due.pop(order := done.task.key)
+                watch.close()
+                outcome = Outcome(done.result, done.error, seconds=time.monotonic() - began)
+                if done.session_id is None:
+                    faults = faults_in_call(done.error, outcome.seconds, episode.harmed)
+                    self._ledger.blame(f"the set-up of {order}", faults)
+                else:
+                    self._judge(episode, order, outcome)
+        self._ledger.blame(episode.label, (f"{order} had no outcome" for order in due))
+
     async def _call(self, episode: _Episode, name: str, call: Coroutine[Any, Any, Any]) -> Any:
         """Judge a call that is not a turn, and return its result, or None if it failed."""
         what, began = f"{name} in {episode.label}", time.monotonic()
@@ -196,9 +232,7 @@ class Lane:
     async def _take_turn(self, episode: _Episode, session: Any, order: Order) -> bool:
         """Judge a turn, and return whether it raised."""
         outcome, began = Outcome(), time.monotonic()
-        episode.harmed |= order.fault in HARMFUL
-        if order.fault in ("kill", "freeze"):
-            episode.signal_soon(order.fault, order.delay, self._chance)
+        episode.note(order, self._chance)
         with self._ledger.calling(order):
             try:
                 work = partial(
@@ -211,9 +245,12 @@ class Lane:
             except AcpError as error:
                 outcome.error = error
         outcome.seconds = time.monotonic() - began
+        self._judge(episode, order, outcome)
+        return outcome.error is not None
+
+    def _judge(self, episode: _Episode, order: Order, outcome: Outcome) -> None:
         self._ledger.count(order.fault, outcome.name)
         self._ledger.blame(order, faults_in_turn(order, outcome, episode.harmed))
-        return outcome.error is not None
 
 
 def _spelt(order: Order) -> str:
