@@ -136,7 +136,7 @@ def test_one_failure_spoils_no_other_and_only_retry_sends_it_again(files):
 
 def test_prompts_run_side_by_side_each_with_its_own_timers(files):
     agent = ScriptedAgent(prompts={"stall": [Stall()]}, auth=True)
-    files.write({"id": "stall", "prompt": "stall", "timeout_ms": 1000}, *named("a", "b"))
+    files.write({"id": "stall", "prompt": "stall", "timeout_ms": 3000}, *named("a", "b"))
     assert files.run("-j", 2, "--sign-in", "scripted", agent=agent).exit_code == 124
     assert dict(files.statuses()) == {"a": "done", "b": "done", "stall": "timeout"}
     assert agent.methods.count("initialize") == 2

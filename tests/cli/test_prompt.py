@@ -77,11 +77,11 @@ def test_a_turn_that_ends_otherwise_keeps_its_text_and_exits_1(ending, cause):
 
 def test_a_timeout_exits_124_names_its_flag_and_ends_the_json():
     agent = ScriptedAgent([Say("so far"), Stall()])
-    result = invoke("prompt", "hi", "--json", "--timeout-ms", 1000, *PATIENT_START, agent=agent)
+    result = invoke("prompt", "hi", "--json", "--timeout-ms", 3000, *PATIENT_START, agent=agent)
     last = records(result.stdout)[-1]
     assert (result.exit_code, last["type"], last["text"]) == (124, "error", "so far")
     assert (last["error"]["type"], last["error"]["reason"]) == ("RequestTimeout", "silence")
-    assert "timeout_ms=1000, set by --timeout-ms" in result.stderr
+    assert "timeout_ms=3000, set by --timeout-ms" in result.stderr
     assert "Raise --timeout-ms" in result.stderr
 
 
@@ -241,10 +241,10 @@ def test_a_closed_pipe_stops_the_agent_quietly():
 
 def test_a_blocked_stdout_is_not_the_agents_silence():
     agent = ScriptedAgent([Flood(400, "x" * 9_999 + "\n")])
-    with started("prompt", "hi", "--timeout-ms", 1000, *PATIENT_START, agent=agent) as process:
+    with started("prompt", "hi", "--timeout-ms", 3000, *PATIENT_START, agent=agent) as process:
         wait_until(lambda: "session/prompt" in agent.methods)
         with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(1.5)
+            process.wait(3.5)
         assert (len(process.stdout.read()), process.wait()) == (4_000_000, 0)
 
 

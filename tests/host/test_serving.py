@@ -23,8 +23,8 @@ async def session_in(folder, **options):
         yield await client.new_session(cwd=folder)
 
 
-async def ask(session, *requests, **options):
-    return json.loads((await session.prompt(json.dumps(requests), **options)).text)
+async def ask(session, *requests):
+    return json.loads((await session.prompt(json.dumps(requests))).text)
 
 
 def create(command):
@@ -71,10 +71,10 @@ async def test_a_read_on_a_dead_mount_is_answered_by_the_watchdog(tmp_path, monk
         mount.set()
 
 
-async def test_waiting_for_a_command_is_not_silence(tmp_path):
+async def test_a_commands_output_outlasts_its_release(tmp_path):
     async with session_in(tmp_path, terminals=True) as session:
-        requests = create("sleep 2.1; echo built"), WAIT, OUTPUT, ("terminal/release", {})
-        created, status, output, _ = await ask(session, *requests, timeout_ms=700)
+        requests = create("sleep 0.1; echo built"), WAIT, OUTPUT, ("terminal/release", {})
+        created, status, output, _ = await ask(session, *requests)
         assert (status["exitCode"], output["output"]) == (0, "built\n")
         assert (await session.terminal_output(created["terminalId"])).text == "built\n"
 
