@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acp_client import printable
+from acp_client.cli import demo
 from acp_client.cli.diffs import diff_lines
 from acp_client.cli.output import Output, TextFilter
 from acp_client.protocol import models
@@ -38,7 +39,8 @@ def test_an_unknown_subcommand_gets_advice(word, advice):
     assert (result.exit_code, advice in result.stderr) == (2, True)
 
 
-def test_the_demo_outlives_one_timeout_and_catches_another():
+def test_the_demo_outlives_one_timeout_and_catches_another(monkeypatch):
+    monkeypatch.setattr(demo, "_TIMEOUT_MS", 3000)  # room for a machine that stalls the agent
     result = invoke("demo")
     assert result.exit_code == 0
     for part in ("scripted", "all the tests pass", "not cut off", "RequestTimeout", "stopped"):

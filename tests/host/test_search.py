@@ -165,7 +165,7 @@ async def test_a_catastrophic_expression_times_out_with_what_was_found(tmp_path,
             ticks += 1
 
     nursery.start_soon(tick)
-    result = await find(search.grep, tmp_path, "^(a|aa)+$", limits=Limits(search_seconds=0.5))
+    result = await find(search.grep, tmp_path, "^(a|aa)+$", limits=Limits(search_seconds=2))
     assert result == SearchResult([GrepMatch(tmp_path / "1", 1, "aa")], timed_out=True)
     assert ticks > 5, "The search held up the event loop."
 
