@@ -19,7 +19,7 @@ import httpcore
 import httpx
 import trio
 
-from ..errors import AgentNotStarted
+from ..errors import AgentNotStarted, first_error
 from ..limits import KIB
 from ..text import excerpt, mask
 from ..version import __version__
@@ -280,11 +280,8 @@ def _is_loopback(host: str) -> bool:
 
 def _root_cause(error: BaseException) -> BaseException:
     while True:
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        elif isinstance(error, ssl.SSLError | socket.gaierror):
+        error = first_error(error)
+        cause = error.__cause__ or error.__context__
+        if cause is None or isinstance(error, ssl.SSLError | socket.gaierror):
             return error
-        elif (cause := error.__cause__ or error.__context__) is not None:
-            error = cause
-        else:
-            return error
+        error = cause

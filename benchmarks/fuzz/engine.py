@@ -14,12 +14,6 @@ from .mutate import Mutator
 _SHARE_OF_BYTE_CHANGES = 0.25
 
 
-def _innermost(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
-
-
 def _cause(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     last = [frame for frame in frames if "site-packages" not in frame.filename][-1]
@@ -29,6 +23,8 @@ def _cause(error: BaseException) -> str:
 def main(name: str, folder: Path, flags: list[str]) -> None:
     # Much of the library is imported only when it is used, so the hook stays in place.
     atheris.instrument_imports(include=["acp_client"]).__enter__()
+    from acp_client.errors import first_error
+
     from .targets import TARGETS
 
     target, corpus, findings = TARGETS[name], folder / "corpus", folder / "findings"
@@ -42,7 +38,7 @@ def main(name: str, folder: Path, flags: list[str]) -> None:
         try:
             target.run(data)
         except Exception as raised:
-            error = _innermost(raised)
+            error = first_error(raised)
             path = findings / _cause(error)
             if not path.exists() or len(data) < path.stat().st_size:
                 path.write_bytes(data)
