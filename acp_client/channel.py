@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 
+from . import models
+from .base.text import excerpt
 from .errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
-from .protocol import models
 from .protocol.convert import decode_update
 from .protocol.dialect import Ending, Raw
 from .rpc.call import Request
 from .rpc.clock import Alarm
-from .state import Folder, SessionState
-from .text import excerpt
+from .state.session_state import Folder, SessionState
 
 if TYPE_CHECKING:
+    from .base.timeouts import Timeouts
     from .halves import Halves
     from .host.workspace import Workspace
     from .link import Link
     from .session import Session
-    from .timeouts import Timeouts
     from .turn_call import TurnCall
 
 logger = logging.getLogger("acp_client")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import trio
 
+from . import models
+from .base.text import excerpt
+from .base.timeouts import Timeouts, TimerOptions
 from .errors import NOT_FOUND, ConnectionClosed, NotSupported, ProtocolError, RpcError
 from .link import Link, read_auth_status
 from .options import CallOptions, ClientOptions, SessionOptions, StrPath
-from .protocol import models
 from .protocol.dialect import decode_optional, decode_result
 from .protocol.keys import session_id_of
 from .session import Session
 from .session_setup import real_path, set_up
-from .text import excerpt
-from .timeouts import Timeouts, TimerOptions
 from .transport.stdio import StdioTransport
 
 if TYPE_CHECKING:

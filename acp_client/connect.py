@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 
 import trio
 
+from .base.timeouts import check_names
 from .errors import RequestTimeout
 from .launch import Launch, resolve
 from .options import Agent, ClientOptions, ConnectionOptions, check_version
 from .protocol.keys import session_id_of
 from .rpc.connection import Connection
-from .timeouts import check_names
 
 if TYPE_CHECKING:
     from .client import Client

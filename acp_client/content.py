@@ -9,9 +9,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .limits import Limits
+from . import models
+from .base.limits import Limits
 from .options import StrPath
-from .protocol import models
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 _MAX_BYTES = Limits().max_file_bytes

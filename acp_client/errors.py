@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from .text import as_text, excerpt
+from .base.text import as_text, excerpt
 
 if TYPE_CHECKING:
-    from .protocol.models import AuthMethod
-    from .result import TurnResult
+    from .models import AuthMethod
+    from .state.result import TurnResult
 
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -41,7 +41,7 @@ class AcpError(Exception):
     @property
     def partial(self) -> TurnResult:
         """The turn so far if this error ended one, otherwise an empty result."""
-        from .result import TurnResult
+        from .state.result import TurnResult
 
         return self._partial or TurnResult()
 

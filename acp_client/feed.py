@@ -12,7 +12,7 @@ import trio
 from .errors import AcpError, SlowConsumer
 
 if TYPE_CHECKING:
-    from .protocol.models import SessionUpdate
+    from .models import SessionUpdate
     from .rpc.connection import Connection
 
 

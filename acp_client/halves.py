@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .text import as_text
+from .base.text import as_text
 
 if TYPE_CHECKING:
     from .channel import Channel

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .limits import Limits
+from .base.limits import Limits
+from .base.timeouts import Timeouts, timers_in
 from .options import Agent, ClientOptions, StrPath
-from .timeouts import Timeouts, timers_in
 from .transport.base import Transport
 from .transport.stdio import StdioTransport
 

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from . import models
 from .agents.quirks import quirks_of
-from .entries import ToolCallState
+from .base.timeouts import Timeouts
 from .errors import AUTH_REQUIRED, INVALID_PARAMS, AcpError, AuthRequired, RpcError
 from .host.permissions import CANCELLED, PermissionRequest, answer, deny_all
 from .options import CallOptions, apply_options
-from .protocol import models
 from .protocol.convert import DecodeError, decode
 from .protocol.dialect import Dialect, decode_optional, decode_result
 from .protocol.keys import session_id_of
 from .protocol.negotiation import Offer, choose_dialect, initialize_params, may_retry_as_v1
 from .router import Router
 from .rpc.handler import Handler
-from .timeouts import Timeouts
+from .state.entries import ToolCallState
 
 if TYPE_CHECKING:
     from .channel import Channel

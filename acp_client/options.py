@@ -6,19 +6,19 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .timeouts import Timeouts, TimerOptions, check_names, timers_in
+from .base.timeouts import Timeouts, TimerOptions, check_names, timers_in
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from .agents.config import Config
+    from .base.limits import Limits
     from .host.elicitation import FormHandler, UrlHandler
     from .host.files import Files, LocalFiles
     from .host.permissions import Policy
     from .host.sign_in import SignInHandler
     from .host.terminals import Terminals
-    from .limits import Limits
-    from .protocol.models import McpServer
+    from .models import McpServer
     from .transport.base import Transport
 
 StrPath: TypeAlias = str | os.PathLike[str]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 import orjson
 
-from .protocol import models
+from . import models
 from .protocol.convert import DecodeError, decode_as, encode
 
 if TYPE_CHECKING:

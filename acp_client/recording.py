@@ -21,9 +21,8 @@ import attrs
 import orjson
 import trio
 
+from .base.text import MASK, as_text, excerpt, is_secret_name, mask as mask_text
 from .errors import AcpError
-from .text import MASK, as_text, excerpt, is_secret_name
-from .text import mask as mask_text
 
 logger = logging.getLogger("acp_client")
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from . import models
+from .base.text import excerpt
 from .channel import Channel
 from .errors import NOT_FOUND, AcpError, ProtocolError, RpcError, SessionClosed
-from .protocol import models
 from .protocol.keys import session_id_of
-from .text import excerpt
 
 if TYPE_CHECKING:
+    from .base.timeouts import Timeouts
     from .host.workspace import Workspace
     from .link import Link
-    from .timeouts import Timeouts
 
 logger = logging.getLogger("acp_client")
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import trio
 
+from . import models
+from .base.text import excerpt
+from .base.timeouts import Timeouts
 from .errors import NOT_FOUND, NotSupported, ProtocolError, RpcError
 from .options import CallOptions, apply_options
 from .prompt import Prompt, prepare
-from .protocol import models
-from .state import SessionState, choices
-from .text import excerpt
-from .timeouts import Timeouts
+from .state.session_state import SessionState, choices
 from .turn import Turn, Updates
 from .turn_call import TurnCall
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .host.search import GrepMatch, SearchResult
     from .host.terminals import TerminalOutput
     from .protocol.dialect import Raw
-    from .result import TurnResult
+    from .state.result import TurnResult
 
 _MAX_MATCHES = 1000
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .base.timeouts import check_names, timers_in
 from .errors import ProtocolError
 from .host.workspace import Workspace
 from .options import SessionOptions, StrPath
 from .protocol.convert import encode
 from .router import UNNAMED
 from .session import Session
-from .timeouts import check_names, timers_in
 
 if TYPE_CHECKING:
     from .channel import Channel

@@ -10,12 +10,12 @@ try:
 except ImportError as error:
     raise ImportError("Tracing needs the otel extra: install acp-client-sdk[otel].") from error
 
+from .base.version import __version__
 from .errors import AcpError, RpcError
 from .turn_call import TurnCall
-from .version import __version__
 
 if TYPE_CHECKING:
-    from .protocol.models import SessionUpdate
+    from .models import SessionUpdate
     from .rpc.call import Call
 
 

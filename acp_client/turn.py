@@ -11,7 +11,7 @@ from .feed import Feed
 
 if TYPE_CHECKING:
     from .channel import Channel
-    from .result import TurnResult
+    from .state.result import TurnResult
     from .turn_call import TurnCall
 
 

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from . import models
+from .base.text import excerpt
 from .errors import REQUEST_CANCELLED, AcpError, AgentExited, RpcError
-from .history import TurnRecord
-from .protocol import models
 from .protocol.dialect import Ending, TurnEnd
-from .result import TurnResult
 from .rpc.call import Call
 from .rpc.clock import Alarm, Reason
-from .text import excerpt
+from .state.history import TurnRecord
+from .state.result import TurnResult
 
 if TYPE_CHECKING:
+    from .base.timeouts import Timeouts
     from .channel import Channel
-    from .entries import ToolCallState
     from .feed import Feed
     from .prompt import PreparedPrompt
-    from .timeouts import Timeouts
+    from .state.entries import ToolCallState
 
 _NAMED_TOOL_CALLS = 3
 

@@ -17,7 +17,7 @@ from .session_setup import real_path, set_up
 
 if TYPE_CHECKING:
     from .link import Link
-    from .protocol.models import SessionConfigOption
+    from .models import SessionConfigOption
 
 T = TypeVar("T")
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from . import tools
-from . import workloads as w
+from . import tools, workloads as w
 from .script import Work
 
 PEERS = ("python", "typescript")

@@ -49,7 +49,7 @@ def main() -> None:
     try:
         if options.check:
             if paths := stale(render.generate()):
-                names = "".join(f"  {path.relative_to(PROTOCOL)}\n" for path in paths)
+                names = "".join(f"  {path.relative_to(PROTOCOL.parent)}\n" for path in paths)
                 sys.exit(f"Generated code is stale:\n{names}Run `python -m schema`.")
         elif options.fetch:
             for name, data in upstream.download_pinned().items():

@@ -26,7 +26,7 @@ Importing this builds no class. Touching a name builds the few classes of its to
 
 from typing import TYPE_CHECKING
 
-from {up}_lazy import lazy_namespace
+from {up}base.lazy import lazy_namespace
 from ._layout import TABLES
 
 if TYPE_CHECKING:
@@ -110,8 +110,8 @@ class _Package:
         self._all = definitions
         self._own = {name: definitions[name] for name in sorted(names)}
         self._unstable = unstable
-        self._folder = PROTOCOL / "unstable" / "models" if unstable else PROTOCOL / "models"
-        self._up = "..." if unstable else ".."
+        self._folder = PROTOCOL / "unstable" / "models" if unstable else PROTOCOL.parent / "models"
+        self._up = "...." if unstable else ".."
         self._homes = {name: _topic(name) for name in self._own}
 
     def files(self) -> Iterator[tuple[Path, str]]:
@@ -135,7 +135,9 @@ class _Package:
         return _NAMESPACE.format(
             summary="The protocol's messages as attrs classes, for stable v1 and v2 alike.",
             up=self._up,
-            imports="\n".join([f"    from .._markers import {', '.join(_HANDWRITTEN)}", *imports]),
+            imports="\n".join(
+                [f"    from ..base.markers import {', '.join(_HANDWRITTEN)}", *imports]
+            ),
             names=[_HANDWRITTEN[0], *sorted([*names, *_HANDWRITTEN[1:]])],
         )
 
@@ -153,10 +155,10 @@ class _Package:
             "from __future__ import annotations\n",
             f"from typing import {typing}\n" if typing else "",
             "import attrs\n" if used("attrs") else "",
-            "from ... import models as stable" if used(r"stable\.") else "",
-            f"from {self._up}_markers import {markers}" if markers and self._unstable else "",
+            "from .... import models as stable" if used(r"stable\.") else "",
+            f"from {self._up}base.markers import {markers}" if markers and self._unstable else "",
             "from .. import models" if used(r"models\.") else "",
-            f"from {self._up}_markers import {markers}" if markers and not self._unstable else "",
+            f"from ..base.markers import {markers}" if markers and not self._unstable else "",
         ]
         title = topic.strip("_").replace("_", " ")
         head = "\n".join(filter(None, imports)).rstrip()
@@ -225,7 +227,7 @@ class _Package:
         return f"stable.{shape}" if shape in self._all else _PYTHON.get(shape, str(shape))
 
     def _layout(self) -> str:
-        homes = self._homes | dict.fromkeys(() if self._unstable else _HANDWRITTEN, "._markers")
+        homes = self._homes | dict.fromkeys(() if self._unstable else _HANDWRITTEN, ".base.markers")
         classes, unions = {}, {}
         # v1 sends these without a tag, and some agents take any tag to mean another branch.
         untagged = {body.untagged for body in self._all.values() if isinstance(body, Tagged)}

@@ -9,13 +9,12 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from acp_client import content, open_client
+from acp_client.base.text import mask
 from acp_client.recording import Record, Recorder, RecordingError, read_recording
 from acp_client.testing import Say, ScriptedAgent, Sleep
-from acp_client.text import mask
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "recording-format-1.jsonl"
 SECRET = "s3cr3t-value"

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from ..base.text import as_text, excerpt, printable
 from ..errors import ConfigError
-from ..text import as_text, excerpt, printable
 from .builtin import COMMANDS
 from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
 from .source import read_file, slip_in

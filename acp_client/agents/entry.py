@@ -16,8 +16,8 @@ from urllib.parse import SplitResult
 
 import attrs
 
-from ..text import MASK, as_text, excerpt, is_secret_name, mask, secrets_in
-from ..timeouts import Activity, parse_ms
+from ..base.text import MASK, as_text, excerpt, is_secret_name, mask, secrets_in
+from ..base.timeouts import Activity, parse_ms
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
 _LONGEST_NAME = 200

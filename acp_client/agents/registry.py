@@ -19,9 +19,9 @@ from urllib.parse import urlsplit
 import attrs
 import orjson
 
+from ..base.text import as_text, excerpt, printable
+from ..base.version import __version__
 from ..errors import ConfigError
-from ..text import as_text, excerpt, printable
-from ..version import __version__
 from .entry import AgentEntry, is_local_http, is_url, read_entry, shown_url
 from .source import MAX_BYTES, decode, read_file, slip_in
 

@@ -3,9 +3,9 @@
 import unicodedata
 from pathlib import Path
 
+from ..base.limits import MIB
+from ..base.text import printable
 from ..errors import ConfigError
-from ..limits import MIB
-from ..text import printable
 
 MAX_BYTES = 8 * MIB
 

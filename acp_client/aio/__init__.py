@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from .. import connect as _core
-from .. import pool as _core_pool
+from .. import connect as _core, pool as _core_pool
 from ..bridge.handlers import carried
 from ..bridge.views import Entry
 from ..options import Agent, ClientOptions, ConnectionOptions

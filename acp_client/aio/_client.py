@@ -11,7 +11,7 @@ from ..rpc import connection
 from ._calls import Closable, Reader, awaiting, iterating
 
 if TYPE_CHECKING:
-    from ..protocol.models import SessionUpdate
+    from ..models import SessionUpdate
     from ._unstable import Unstable
 
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 
 import trio
 
+from ..base.limits import Limits
 from ..host.permissions import allow_all, deny_all, detour
-from ..limits import Limits
 from .crossing import Bridge, settled
 
 Options = TypeVar("Options", bound=Mapping[str, object])

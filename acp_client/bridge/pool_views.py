@@ -12,7 +12,7 @@ from .methods import P, V, like
 from .views import View
 
 if TYPE_CHECKING:
-    from ..state import SessionState
+    from ..state.session_state import SessionState
 
 _END = object()
 

@@ -18,14 +18,14 @@ from .crossing import Bridge, Work
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from .. import models
+    from ..base.timeouts import Timeouts
     from ..client import Client
     from ..errors import ConnectionClosed
-    from ..protocol import models
     from ..protocol.features import Feature
-    from ..result import TurnResult
     from ..rpc.connection import Connection, Tap
-    from ..state import SessionState
-    from ..timeouts import Timeouts
+    from ..state.result import TurnResult
+    from ..state.session_state import SessionState
     from ..transport.base import Transport
     from ..turn import Turn
 

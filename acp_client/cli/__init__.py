@@ -6,18 +6,18 @@ import importlib
 
 import click
 
-from ..version import __version__
+from ..base.version import __version__
 
 _SUBCOMMANDS = {
-    "prompt": "Send one prompt, and stream the answer.",
-    "chat": "Talk with an agent.",
-    "batch": "Run a file of prompts, and save each result.",
-    "sessions": "List an agent's saved sessions.",
-    "agents": "List the agents that have names.",
-    "info": "Show an agent's capabilities, and the timers in force.",
-    "demo": "Watch the timers work on a scripted agent. It needs no account.",
-    "replay": "Act as the agent of a recording.",
-    "check": "Test an agent against the protocol.",
+    "prompt": ("turns", "Send one prompt, and stream the answer."),
+    "chat": ("turns", "Talk with an agent."),
+    "batch": ("batch", "Run a file of prompts, and save each result."),
+    "sessions": ("catalog", "List an agent's saved sessions."),
+    "agents": ("catalog", "List the agents that have names."),
+    "info": ("catalog", "Show an agent's capabilities, and the timers in force."),
+    "demo": ("turns", "Watch the timers work on a scripted agent. It needs no account."),
+    "replay": ("traffic", "Act as the agent of a recording."),
+    "check": ("traffic", "Test an agent against the protocol."),
 }
 
 
@@ -28,7 +28,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _SUBCOMMANDS:
             return None
-        command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
+        module = importlib.import_module(f".{_SUBCOMMANDS[cmd_name][0]}.{cmd_name}", __name__)
+        command: click.Command = module.command
         return command
 
     def resolve_command(
@@ -46,7 +47,7 @@ class _LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_SUBCOMMANDS.items()))
+            formatter.write_dl([(name, job) for name, (_, job) in _SUBCOMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:

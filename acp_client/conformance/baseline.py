@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
+from ..base.text import excerpt
 from ..errors import ConfigError
 from ..options import StrPath
-from ..text import excerpt
 from .report import Report
 from .rules import RULES
 

@@ -16,14 +16,14 @@ import attrs
 import orjson
 import trio
 
+from ..base.limits import MIB
+from ..base.timeouts import Timeouts
+from ..base.version import __version__
 from ..errors import AcpError, ConnectionClosed
-from ..limits import MIB
 from ..rpc.call import Call
 from ..rpc.clock import Reason
 from ..rpc.connection import Connection, Direction
-from ..timeouts import Timeouts
 from ..transport.agent_process import AgentProcess
-from ..version import __version__
 from .events import Event, Exchange, Turn
 from .raw import Json, string
 from .rules.base import Fault

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from ..base.text import MASK, mask, printable
 from ..recording import Masker as Masker
-from ..text import MASK, mask, printable
 from .credentials import IN_URL, KEY
 from .events import Event
 from .report import Evidence, Line

@@ -9,7 +9,7 @@ from typing import Literal
 
 import attrs
 
-from ..version import __version__
+from ..base.version import __version__
 from .rules import LEVELS, Level
 
 FORMAT = "acp-client-conformance"

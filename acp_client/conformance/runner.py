@@ -14,11 +14,11 @@ from typing import cast
 import attrs
 import trio
 
+from ..base.timeouts import Setting, Timeouts
 from ..connect import open_connection
 from ..errors import ConnectionClosed
 from ..launch import resolve
 from ..options import Agent, ClientOptions, StrPath
-from ..timeouts import Setting, Timeouts
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .driver import Abandoned, Driver, Setup

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
-from ..limits import Limits
+from ..base.limits import Limits
+from ..base.timeouts import TimerOptions, check_names
 from ..options import StrPath, check_version
-from ..timeouts import TimerOptions, check_names
 from ..transport.base import Transport
 from .rules import LEVELS, Level
 from .schemas import require_jsonschema

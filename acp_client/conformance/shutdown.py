@@ -5,10 +5,10 @@ from contextlib import suppress
 import psutil
 import trio
 
-from ..text import excerpt
+from ..base.text import excerpt
+from ..base.threads import poll
+from ..process.listing import Member, census
 from ..transport.agent_process import AgentProcess
-from ..transport.blocking import poll
-from ..transport.census import Member, census
 from .driver import Abandoned, Driver
 
 _PATIENCE = 5  # times a client's wait: several agents share the machine, and some need 5 s alone

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import trio
 
+from ..base.limits import Limits
 from ..errors import ConnectionClosed
-from ..limits import Limits
 from ..transport.base import Transport
 
 _BETWEEN_PIECES_SECONDS = 0.05

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from .. import models
+from ..base.text import excerpt
 from ..errors import INVALID_PARAMS, RpcError
-from ..protocol import models
 from ..rpc.handler import Handler
-from ..text import excerpt
 from .workspace import decode_params, resolved
 
 FormValue: TypeAlias = str | int | float | bool | list[str]

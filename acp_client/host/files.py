@@ -13,8 +13,8 @@ from typing import Any, Protocol
 import attrs
 import trio
 
+from ..base.limits import Limits
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
-from ..limits import Limits
 from ..rpc.handler import Handler
 from . import disk
 from .threads import FileThreads
@@ -82,7 +82,7 @@ class FileService:
         return handlers
 
     async def _read(self, params: Any) -> dict[str, str]:
-        from ..protocol.models import ReadTextFileRequest
+        from ..models import ReadTextFileRequest
 
         request = decode_params(ReadTextFileRequest, params)
         workspace = self._workspace_of(params)
@@ -114,7 +114,7 @@ class FileService:
         raise TypeError(f"read_text must return a string or None, not {type(text).__name__}.")
 
     async def _write(self, params: Any) -> dict[str, str]:
-        from ..protocol.models import WriteTextFileRequest
+        from ..models import WriteTextFileRequest
 
         request = decode_params(WriteTextFileRequest, params)
         workspace = self._workspace_of(params)

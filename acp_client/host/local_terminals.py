@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import trio
 
-from ..limits import Limits
-from ..transport.command import environment_for
-from ..transport.pipes import Pipe
-from ..transport.process_tree import ProcessTree
+from ..base.limits import Limits
+from ..process.command import environment_for
+from ..process.pipes import Pipe
+from ..process.tree import ProcessTree
 from .terminal import Terminal
 
 

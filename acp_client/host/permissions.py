@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import attrs
 
 if TYPE_CHECKING:
-    from ..entries import ToolCallState
-    from ..protocol.models import PermissionOption
+    from ..models import PermissionOption
+    from ..state.entries import ToolCallState
 
 Answer: TypeAlias = "PermissionOption | str | bool | None"
 """An option or its id, True to allow once, False to refuse, or None for `cancelled`."""

@@ -16,8 +16,8 @@ from typing import Literal, cast
 import attrs
 import trio
 
-from ..limits import Limits
-from ..timeouts import check_ms
+from ..base.limits import Limits
+from ..base.timeouts import check_ms
 from .permissions import Answer, PermissionRequest, Policy, detour
 from .threads import FileThreads
 from .workspace import resolved

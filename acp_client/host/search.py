@@ -14,8 +14,8 @@ from typing import Generic, TypeVar
 import attrs
 import trio
 
+from ..base.limits import Limits
 from ..errors import WatchdogTimeout
-from ..limits import Limits
 from .disk import read_bytes
 from .threads import FileThreads
 from .workspace import Workspace, quoted

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 import trio
 
+from ..base.text import excerpt
 from ..errors import AcpError
-from ..text import excerpt
 from .permissions import detour
 from .workspace import resolved
 
 if TYPE_CHECKING:
-    from ..protocol.models import AuthMethodTerminal
+    from ..models import AuthMethodTerminal
     from ..transport.stdio import StdioTransport
 
 SignInHandler: TypeAlias = Callable[["SignInCommand"], int | Awaitable[int]]

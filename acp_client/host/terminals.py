@@ -13,12 +13,12 @@ from typing import Any, Literal
 import attrs
 import trio
 
+from ..base.limits import Limits
+from ..base.text import excerpt, printable
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, AgentNotStarted, RpcError
-from ..limits import Limits
+from ..process.command import checked_argv, environment_for, shell_argv
+from ..process.tree import signal_name
 from ..rpc.handler import Handler
-from ..text import excerpt, printable
-from ..transport.command import checked_argv, environment_for, shell_argv
-from ..transport.process_tree import signal_name
 from .local_terminals import LocalTerminals
 from .terminal import Terminal, TerminalOutput, Terminals, kept_bytes, wait_finished
 from .threads import FileThreads
@@ -224,7 +224,7 @@ class TerminalService:
 
 
 def _requested(params: Any, workspace: Workspace, limits: Limits) -> Terminal:
-    from ..protocol.models import CreateTerminalRequest
+    from ..models import CreateTerminalRequest
 
     request = decode_params(CreateTerminalRequest, params)
     args, variables = list(request.args or ()), request.env or ()

@@ -5,8 +5,8 @@ from typing import TypeVar, TypeVarTuple
 
 import trio
 
-from ..limits import Limits
-from ..transport.blocking import in_thread
+from ..base.limits import Limits
+from ..base.threads import in_thread
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

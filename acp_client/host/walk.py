@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from ..limits import MIB
+from ..base.limits import MIB
 from .disk import read_bytes
 from .patterns import OutOfTime, Rules
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import attrs
 
+from ..base.text import excerpt
 from ..errors import INVALID_PARAMS, RpcError
-from ..text import excerpt
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from .background import Background
 
 if TYPE_CHECKING:
     from ..prompt import Prompt
-    from ..result import TurnResult
+    from ..state.result import TurnResult
 
 Prompts: TypeAlias = "Iterable[Prompt | Task] | AsyncIterable[Prompt | Task]"
 

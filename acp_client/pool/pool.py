@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import trio
 
+from ..base.limits import Limits
+from ..base.timeouts import Timeouts, check_names, timers_in
 from ..errors import AgentNotStarted
-from ..limits import Limits
 from ..options import ClientOptions, SessionOptions, StrPath
-from ..timeouts import Timeouts, check_names, timers_in
 from .background import Background
 from .lease import Acquire, Lease, enclosing_member, prepared
 from .outcomes import Outcome, Outcomes, Prompts, Task
@@ -23,8 +23,8 @@ from .slot import Member, Slot, Terms
 if TYPE_CHECKING:
     from ..client import Client
     from ..prompt import Prompt
-    from ..result import TurnResult
     from ..session import Session
+    from ..state.result import TurnResult
 
 
 class PoolOptions(ClientOptions, total=False):

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypeGuard, Unpack, cast
 
 from ..agents.entry import is_url
+from ..base.text import excerpt
+from ..base.timeouts import TimerOptions, check_names
 from ..connect import Opening, open_client
 from ..errors import AcpError, AgentNotStarted, ConfigError
 from ..options import Agent, ClientOptions, StrPath
-from ..text import excerpt
-from ..timeouts import TimerOptions, check_names
 from ..transport.base import Transport
 
 if TYPE_CHECKING:

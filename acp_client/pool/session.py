@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Unpack
 
 import trio
 
+from ..base.text import excerpt
 from ..errors import RpcError, SessionClosed
 from ..options import CallOptions, SessionOptions
-from ..text import excerpt
 from .lease import prepared
 
 if TYPE_CHECKING:
     from ..prompt import Prompt
-    from ..result import TurnResult
     from ..session import Session
-    from ..state import SessionState
+    from ..state.result import TurnResult
+    from ..state.session_state import SessionState
     from ..turn import Turn
     from .slot import Member
 

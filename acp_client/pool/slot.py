@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from ..base.threads import poll
 from ..errors import AcpError, AgentNotStarted, ConnectionClosed, RequestTimeout
-from ..transport.blocking import poll
 
 if TYPE_CHECKING:
     from ..client import Client

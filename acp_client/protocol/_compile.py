@@ -11,7 +11,7 @@ from functools import cache, partial
 from itertools import count
 from typing import Any
 
-from ._markers import Unknown
+from ..base.markers import Unknown
 from ._read import read
 from ._shapes import Field, Shape, expand, home, layout
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from ..text import excerpt
-from ._markers import Unknown
+from ..base.markers import Unknown
+from ..base.text import excerpt
 from ._shapes import Field, Shape, expand, layout
 
 logger = logging.getLogger("acp_client")

@@ -23,11 +23,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_ori
 
 import attrs
 
-from ._markers import Unknown
+from ..base.markers import Unknown
 
 Shape: TypeAlias = str | tuple[Any, ...]
 
-_PACKAGES = {"": f"{__package__}.models", "unstable": f"{__package__}.unstable.models"}
+_PACKAGES = {"": "acp_client.models", "unstable": f"{__package__}.unstable.models"}
 _PLAIN = {str: "str", int: "int", float: "float", bool: "bool", NoneType: "null", Any: "any"}
 
 

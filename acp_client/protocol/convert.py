@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
+from ..base.markers import UNSET, Unknown
 from ._compile import Branches, compiled
-from ._markers import UNSET, Unknown
 from ._read import DecodeError, logger, read
 from ._shapes import layout, name_of, shape_of
 
 if TYPE_CHECKING:
     import cattrs
 
-    from .models import SessionUpdate
+    from ..models import SessionUpdate
 
 __all__ = [
     "UPDATE_DECODERS",

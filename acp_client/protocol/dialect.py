@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import attrs
 
+from .. import models
+from ..base.text import as_text
 from ..errors import NotSupported, ProtocolError
-from ..text import as_text
-from . import models
 from .convert import UPDATE_DECODERS, DecodeError, decode
 from .features import PATHS, Feature, is_advertised
 
 if TYPE_CHECKING:
-    from .models import AuthMethod, SessionConfigOption, SessionUpdate, ToolCallUpdate, Usage
+    from ..models import AuthMethod, SessionConfigOption, SessionUpdate, ToolCallUpdate, Usage
 
 logger = logging.getLogger("acp_client")
 

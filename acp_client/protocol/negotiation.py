@@ -4,9 +4,9 @@ from typing import Any
 
 import attrs
 
+from ..base.text import excerpt
+from ..base.version import __version__
 from ..errors import INVALID_PARAMS, INVALID_REQUEST, ProtocolError, RpcError
-from ..text import excerpt
-from ..version import __version__
 from .dialect import Dialect, Raw
 
 VERSIONS = (1, 2)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .. import models
 from ..errors import INTERNAL_ERROR
-from . import models
 from .convert import UPDATE_DECODERS, decode
 from .dialect import CLEARED, Decoders, Dialect, Ending, Raw, Setup, TurnEnd
 
 if TYPE_CHECKING:
-    from .models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
+    from ..models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
 
 _BUSY = ("running", "requires_action")
 _SPELLS_FOR_A_DOUBTFUL_IDLE = 10

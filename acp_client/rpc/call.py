@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from ..base.timeouts import Setting, Timeouts
 from ..errors import AcpError, RequestTimeout
-from ..timeouts import Setting, Timeouts
 from .clock import Reason, Wait
 
 if TYPE_CHECKING:

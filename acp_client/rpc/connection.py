@@ -15,10 +15,10 @@ from typing import Any, Literal, Protocol, Unpack
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
+from ..base.limits import Limits
+from ..base.text import mask
+from ..base.timeouts import Timeouts, TimerOptions, check_ms
 from ..errors import AgentNotStarted, ConnectionClosed, first_error
-from ..limits import Limits
-from ..text import mask
-from ..timeouts import Timeouts, TimerOptions, check_ms
 from ..transport.base import Transport
 from .call import CANCEL_REQUEST, Call, Request
 from .flow import Flow

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 import trio
 from orjson import JSONDecodeError, loads
 
+from ..base.limits import KIB, MIB
+from ..base.text import as_text, excerpt
 from ..errors import INVALID_REQUEST, ConnectionClosed, ProtocolError, RpcError
-from ..limits import KIB, MIB
-from ..text import as_text, excerpt
 from .framing import LineSplitter
 
 if TYPE_CHECKING:

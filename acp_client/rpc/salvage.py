@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..text import printable
+from ..base.text import printable
 
 MAX_DEPTH = 200
 _MAX_FALSE_STARTS = 8

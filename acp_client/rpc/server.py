@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
+from ..base.text import excerpt
 from ..errors import INTERNAL_ERROR, METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError
-from ..text import excerpt
 from .clock import Alarm
 from .handler import Handler
 

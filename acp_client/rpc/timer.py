@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from ..limits import Limits
+from ..base.limits import Limits
 from .clock import Clock, Wait
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..timeouts import Setting
+from ..base.timeouts import Setting
 from ..transport.base import Transport
 from .clock import Alarm
 from .timer import Timer

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Unpack
 
-from .. import connect as _core
-from .. import pool as _core_pool
+from .. import connect as _core, pool as _core_pool
 from ..bridge.handlers import carried
 from ..bridge.views import Entry
 from ..options import Agent, ClientOptions, ConnectionOptions, SessionOptions
@@ -19,7 +18,7 @@ from ._pool import Outcomes, Pool, PooledSession
 
 if TYPE_CHECKING:
     from ..prompt import Prompt
-    from ..result import TurnResult
+    from ..state.result import TurnResult
 
 __all__ = [
     "Client",

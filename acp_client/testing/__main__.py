@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from ..text import excerpt
+from ..base.text import excerpt
 from .hosting import run_on_stdio
 from .peer import Peer
 from .script import Script

@@ -14,10 +14,10 @@ from typing import Any
 
 import attrs
 
+from ..base.threads import poll
 from ..options import StrPath
 from ..protocol.features import Feature
 from ..transport.base import Transport
-from ..transport.blocking import poll
 from .hosting import InMemoryAgent
 from .peer import Peer
 from .script import DEFAULT_CONFIG, DEFAULT_TURN, Config, Script, Steps

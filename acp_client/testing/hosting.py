@@ -9,13 +9,13 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from ..base.limits import Limits
+from ..base.text import printable
 from ..errors import AgentExited, ConnectionClosed
-from ..limits import Limits
-from ..text import printable
+from ..process.pipes import ThreadPipe
 from ..transport.base import Transport
 from ..transport.buffered import BufferedTransport
 from ..transport.memory import memory_pair
-from ..transport.pipes import ThreadPipe
 from .wire import Wire
 
 Program = Callable[[Wire], Awaitable[int]]

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 import trio
 
+from ..base.text import excerpt
+from ..base.threads import in_thread
+from ..base.version import __version__
 from ..errors import AcpError
-from ..text import excerpt
-from ..transport.blocking import in_thread
-from ..version import __version__
 from .wire import Raw, Stderr, dumps
 
 _SECONDS = 10

@@ -9,8 +9,7 @@ from typing import Any
 
 import trio
 
-from . import spelling
-from . import steps as s
+from . import spelling, steps as s
 from .job import Job
 from .wire import Raw
 

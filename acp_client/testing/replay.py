@@ -17,12 +17,12 @@ from typing import Any
 
 import trio
 
+from ..base.text import excerpt
 from ..errors import INTERNAL_ERROR
 from ..options import StrPath
 from ..protocol.keys import session_id_of
 from ..recording import Record, RecordingError, read_recording
 from ..rpc.call import CANCEL_REQUEST
-from ..text import excerpt
 from ..transport.base import Transport
 from .hosting import InMemoryAgent, run_on_stdio
 from .wire import Raw, Wire, dumps, error_body, loads

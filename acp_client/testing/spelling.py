@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..base.version import __version__
 from ..protocol.features import ALWAYS, PATHS, Feature
-from ..version import __version__
 from .script import Script
 from .store import SavedSession
 from .wire import Raw

@@ -14,8 +14,8 @@ from typing import Any
 import orjson
 import trio
 
+from ..base.limits import Limits
 from ..errors import ConnectionClosed
-from ..limits import Limits
 from ..rpc.framing import LineSplitter
 from ..transport.base import Transport
 

@@ -10,13 +10,19 @@ from typing import IO
 
 import trio
 
+from ..base.limits import Limits
+from ..base.text import mask, printable, secrets_in
 from ..errors import AgentExited, ConnectionClosed
-from ..limits import Limits
-from ..text import mask, printable, secrets_in
+from ..process.command import (
+    StrPath,
+    checked_argv,
+    checked_text,
+    environment_for,
+    essential_variables,
+)
+from ..process.pipes import Pipe, ThreadPipe
+from ..process.tree import ProcessTree, signal_name
 from .base import Transport
-from .command import StrPath, checked_argv, checked_text, environment_for, essential_variables
-from .pipes import Pipe, ThreadPipe
-from .process_tree import ProcessTree, signal_name
 
 _SHOWN_CHARACTERS = 2000
 

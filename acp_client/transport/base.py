@@ -9,7 +9,7 @@ from collections.abc import Set
 
 import trio
 
-from ..limits import Limits
+from ..base.limits import Limits
 
 
 class Transport(ABC):

@@ -8,8 +8,8 @@ from collections import deque
 
 import trio
 
+from ..base.limits import MIB
 from ..errors import ConnectionClosed
-from ..limits import MIB
 from .base import Transport
 
 

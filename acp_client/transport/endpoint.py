@@ -19,10 +19,10 @@ import httpcore
 import httpx
 import trio
 
+from ..base.limits import KIB
+from ..base.text import excerpt, mask
+from ..base.version import __version__
 from ..errors import AgentNotStarted, first_error
-from ..limits import KIB
-from ..text import excerpt, mask
-from ..version import __version__
 
 Pool = httpx.AsyncHTTPTransport
 NETWORK_ERRORS = (httpx.TransportError, OSError)

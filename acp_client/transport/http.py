@@ -16,7 +16,7 @@ import attrs
 import httpx
 import trio
 
-from ..limits import MIB, Limits
+from ..base.limits import MIB, Limits
 from .endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
 from .http_routes import PROMPT, Lane, Post, Routes, cancel_notification, may_matter, parse
 from .networked import NetworkTransport

@@ -3,8 +3,8 @@
 import attrs
 import trio
 
+from ..base.limits import KIB, Limits
 from ..errors import ConnectionClosed
-from ..limits import KIB, Limits
 from .base import Transport
 
 

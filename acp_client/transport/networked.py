@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import trio
 
+from ..base.limits import Limits
 from ..errors import AgentNotStarted, ConnectionClosed
-from ..limits import Limits
 from .buffered import BufferedTransport
 from .endpoint import Endpoint
 

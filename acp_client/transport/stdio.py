@@ -10,8 +10,8 @@ from typing import IO
 import trio
 
 from ..errors import ConnectionClosed
+from ..process.pipes import Pipe
 from .agent_process import AgentProcess
-from .pipes import Pipe
 
 if sys.platform == "win32":
     from .stdio_threads import ThreadedStdio

@@ -3,9 +3,9 @@
 from typing import IO
 
 from ..errors import ConnectionClosed
+from ..process.pipes import ThreadPipe
 from .agent_process import AgentProcess
 from .buffered import BufferedTransport
-from .pipes import ThreadPipe
 
 
 class ThreadedStdio(AgentProcess, BufferedTransport):

@@ -16,7 +16,7 @@ from wsproto.events import CloseConnection, Event, TextMessage
 from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import generate_accept_token
 
-from ..limits import KIB, Limits
+from ..base.limits import KIB, Limits
 from .endpoint import NETWORK_ERRORS, Pool, read_body
 from .networked import NetworkTransport
 from .websocket_frames import FrameReader

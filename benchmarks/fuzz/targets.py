@@ -13,6 +13,7 @@ import trio
 from acp_client import ConfigError, models
 from acp_client.agents.config import load_config
 from acp_client.agents.registry import load_registry
+from acp_client.base.text import MASK
 from acp_client.conformance import check_transcript
 from acp_client.protocol import convert
 from acp_client.protocol._read import read
@@ -20,7 +21,6 @@ from acp_client.protocol._shapes import shape_of
 from acp_client.recording import Recorder, RecordingError, read_recording
 from acp_client.rpc import salvage
 from acp_client.rpc.framing import LineSplitter
-from acp_client.text import MASK
 
 from . import seeds
 from .checks import check_message, raising_what_is_logged

@@ -3,8 +3,8 @@ import os
 import pytest
 import trio
 
-from acp_client.cli import attachments
-from acp_client.cli.ending import BadInput
+from acp_client.cli.base.ending import BadInput
+from acp_client.cli.turns import attachments
 
 FILES = """
 a.py secrets.json .env .github/ci.yml .github/.token node_modules/m/index.js

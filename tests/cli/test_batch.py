@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from acp_client.cli.ending import BadInput
-from acp_client.cli.jobs import read_jobs
-from acp_client.cli.ledger import journal_of, open_ledger
+from acp_client.cli.base.ending import BadInput
+from acp_client.cli.batch.jobs import read_jobs
+from acp_client.cli.batch.ledger import journal_of, open_ledger
 from acp_client.testing import Crash, Once, Say, ScriptedAgent, Stall, Stop
 from fixtures.command_line import invoke, records, started, wait_until
 

@@ -3,14 +3,12 @@ import subprocess
 
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from acp_client import printable
-from acp_client.cli import demo
-from acp_client.cli.diffs import diff_lines
-from acp_client.cli.output import Output, TextFilter
-from acp_client.protocol import models
+from acp_client import models, printable
+from acp_client.cli.base.output import Output, TextFilter
+from acp_client.cli.terminal.diffs import diff_lines
+from acp_client.cli.turns import demo
 from acp_client.testing import ScriptedAgent
 from fixtures.command_line import COMMAND, invoke, records
 

@@ -5,14 +5,13 @@ import threading
 
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
+from acp_client.base.limits import Limits
 from acp_client.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 from acp_client.host.files import FileService, LocalFiles, _lines
 from acp_client.host.threads import FileThreads
 from acp_client.host.workspace import Workspace
-from acp_client.limits import Limits
 from fixtures.processes import until
 
 

@@ -8,12 +8,12 @@ import threading
 import pytest
 import trio
 
+from acp_client.base.limits import Limits
 from acp_client.errors import WatchdogTimeout
 from acp_client.host import search
 from acp_client.host.search import GrepMatch, SearchResult
 from acp_client.host.threads import FileThreads
 from acp_client.host.workspace import Workspace
-from acp_client.limits import Limits
 
 
 def make(root, files):

@@ -5,13 +5,12 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 import trio.testing
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
+from acp_client.base.limits import Limits
 from acp_client.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 from acp_client.host.terminals import Terminal, TerminalOutput, TerminalService
 from acp_client.host.workspace import Workspace, resolved
-from acp_client.limits import Limits
 from fixtures.processes import alive, misbehave, until
 
 

@@ -4,8 +4,8 @@ import threading
 
 import trio
 
+from acp_client.base.limits import Limits
 from acp_client.host.threads import FileThreads
-from acp_client.limits import Limits
 from fixtures.processes import until
 
 
@@ -28,7 +28,7 @@ def test_the_host_can_exit_with_a_thread_stuck():
     host = """if True:
         import threading, trio
         from acp_client.host.threads import FileThreads
-        from acp_client.limits import Limits
+        from acp_client.base.limits import Limits
         async def main():
             with trio.CancelScope() as scope:
                 def hang():

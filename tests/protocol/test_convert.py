@@ -6,10 +6,10 @@ from pathlib import Path
 
 import attrs
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from acp_client.protocol import _read, models, wire
+from acp_client import models
+from acp_client.protocol import _read, wire
 from acp_client.protocol.convert import (
     UPDATE_DECODERS,
     DecodeError,

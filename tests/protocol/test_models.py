@@ -7,16 +7,18 @@ import attrs
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
 
-from acp_client.protocol import models, wire
+from acp_client import models
+from acp_client.protocol import wire
 from acp_client.protocol.unstable import models as unstable_models
 from fixtures import official_schema
 
 LAZINESS = """
 import sys
-from acp_client.protocol import convert, models
+from acp_client import models
+from acp_client.protocol import convert
 
 def built():
-    parts = tuple(f"acp_client.protocol.{part}" for part in ("models.", "unstable", "wire"))
+    parts = tuple(f"acp_client.{p}" for p in ("models.", "protocol.unstable", "protocol.wire"))
     print(*sorted(name.rpartition(".")[2] for name in sys.modules if name.startswith(parts)))
 
 built()

@@ -3,8 +3,7 @@ import json
 
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from acp_client.rpc.framing import LineSplitter, encode
 from acp_client.rpc.salvage import BrokenResponse, Noise, TooDeep, salvage, scrub

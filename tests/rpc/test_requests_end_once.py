@@ -7,8 +7,7 @@ import threading
 import attrs
 import trio
 import trio.testing
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from acp_client import ConnectionClosed, RequestTimeout, RpcError

@@ -6,12 +6,11 @@ import sys
 
 import pytest
 
-from acp_client import content, open_client, sync
-from acp_client import testing as steps
+from acp_client import content, open_client, sync, testing as steps
+from acp_client.base.threads import poll
 from acp_client.conformance import check, check_async, driver
 from acp_client.conformance.probes import PROBES, mcp_stub
 from acp_client.testing import ScriptedAgent, mcp
-from acp_client.transport.blocking import poll
 from fixtures.reference_agent.checks import BRIEF
 
 MODULE = [sys.executable, "-m", "acp_client.testing"]

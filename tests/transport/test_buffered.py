@@ -2,8 +2,8 @@ import pytest
 import trio
 import trio.testing
 
+from acp_client.base.limits import MIB
 from acp_client.errors import ConnectionClosed
-from acp_client.limits import MIB
 from acp_client.transport.buffered import BufferedTransport
 
 

@@ -7,6 +7,7 @@ import trio
 import trio.testing
 
 from acp_client import ConnectionClosed, Limits, RpcError, allow_all, open_client
+from acp_client.base.threads import poll
 from acp_client.testing import (
     AskPermission,
     Fail,
@@ -20,7 +21,6 @@ from acp_client.testing import (
     Stall,
     WaitFor,
 )
-from acp_client.transport.blocking import poll
 from fixtures.relay import background
 from fixtures.remote_server import remote_server
 

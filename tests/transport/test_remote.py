@@ -20,9 +20,9 @@ from acp_client import (
     open_client,
     open_connection,
 )
+from acp_client.base.threads import poll
 from acp_client.testing import AskPermission, Crash, Flood, Say, ScriptedAgent, Stall
 from acp_client.transport import remote
-from acp_client.transport.blocking import poll
 from fixtures.relay import background, listen, relay_to
 from fixtures.remote_server import SCHEMES, remote_server
 

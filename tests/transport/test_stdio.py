@@ -10,9 +10,9 @@ import psutil
 import pytest
 import trio
 
+from acp_client.base.limits import Limits
 from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
-from acp_client.limits import Limits
-from acp_client.transport import census, process_tree
+from acp_client.process import listing as census, tree as process_tree
 from acp_client.transport.stdio import StdioTransport
 from acp_client.transport.stdio_threads import ThreadedStdio
 from fixtures.processes import alive, misbehave, until
@@ -278,7 +278,7 @@ async def test_many_agents_stop_at_once_and_leave_no_descriptor():
 async def test_the_agents_of_an_agent_are_found_after_it_has_died():
     inner = """if True:
         import os, trio
-        from acp_client.limits import Limits
+        from acp_client.base.limits import Limits
         from acp_client.transport.stdio import StdioTransport
         async def main():
             async with trio.open_nursery() as tasks:
@@ -323,7 +323,7 @@ async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
 def test_ctrl_c_during_the_grace_kills_at_once():
     host = """if True:
         import os, signal, sys, trio
-        from acp_client.limits import Limits
+        from acp_client.base.limits import Limits
         from acp_client.transport.stdio import StdioTransport
         signal.signal(signal.SIGINT, signal.default_int_handler)
         async def main():

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import trio
 
-from ...transport.blocking import poll
+from ...base.threads import poll
 from ..driver import Driver
 from ..events import Event
 from ..raw import Json, show

@@ -1,7 +1,7 @@
 """Probes of initialization, JSON-RPC and framing. They make no model call."""
 
-from ...limits import KIB, MIB
-from ...timeouts import Timeouts
+from ...base.limits import KIB, MIB
+from ...base.timeouts import Timeouts
 from ..driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..raw import Json
 from ..rules.base import LINES

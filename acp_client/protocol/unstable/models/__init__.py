@@ -6,7 +6,7 @@ Importing this builds no class. Touching a name builds the few classes of its to
 
 from typing import TYPE_CHECKING
 
-from ..._lazy import lazy_namespace
+from ....base.lazy import lazy_namespace
 from ._layout import TABLES
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
-from ..._markers import UNSET, Unknown, Unset
+from ....base.markers import UNSET, Unknown, Unset
 from .. import models
 
 CursorAnchorPosition: TypeAlias = Literal["before", "after"] | str

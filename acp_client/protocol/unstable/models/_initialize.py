@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import attrs
 
-from ... import models as stable
+from .... import models as stable
 from .. import models
 
 

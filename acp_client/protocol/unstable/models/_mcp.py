@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
-from ... import models as stable
-from ..._markers import Unknown
+from .... import models as stable
+from ....base.markers import Unknown
 
 
 @attrs.define(kw_only=True)

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from ... import models as stable
+from .... import models as stable
 from .. import models
 
 SessionArchiveFilter: TypeAlias = Literal["exclude", "include", "only"] | str

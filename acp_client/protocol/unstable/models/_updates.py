@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from ... import models as stable
-from ..._markers import Unknown
+from .... import models as stable
+from ....base.markers import Unknown
 from .. import models
 
 SessionUpdate: TypeAlias = (

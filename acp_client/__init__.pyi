@@ -1,0 +1,81 @@
+"""The public names. `__init__.py` reads this list, and imports each when it is first used."""
+
+from . import aio as aio, content as content, models as models, sync as sync
+from .agents.config import Config as Config, load_config as load_config
+from .base.limits import Limits as Limits
+from .base.text import printable as printable
+from .base.timeouts import Timeouts as Timeouts
+from .base.version import __version__ as __version__
+from .client import Client as Client
+from .connect import open_client as open_client, open_connection as open_connection
+from .errors import (
+    AcpError as AcpError,
+    AgentExited as AgentExited,
+    AgentNotStarted as AgentNotStarted,
+    AuthRequired as AuthRequired,
+    ConfigError as ConfigError,
+    ConnectionClosed as ConnectionClosed,
+    NotSupported as NotSupported,
+    ProtocolError as ProtocolError,
+    RequestTimeout as RequestTimeout,
+    RpcError as RpcError,
+    SessionClosed as SessionClosed,
+    SessionStuck as SessionStuck,
+    SlowConsumer as SlowConsumer,
+    WatchdogTimeout as WatchdogTimeout,
+)
+from .host.elicitation import FormRequest as FormRequest, UrlRequest as UrlRequest
+from .host.files import Files as Files, LocalFiles as LocalFiles
+from .host.permissions import (
+    Answer as Answer,
+    PermissionRequest as PermissionRequest,
+    Policy as Policy,
+    allow_all as allow_all,
+    deny_all as deny_all,
+)
+from .host.rules import Rule as Rule, Rules as Rules, allow_reads as allow_reads
+from .host.search import GrepMatch as GrepMatch, SearchResult as SearchResult
+from .host.sign_in import SignInCommand as SignInCommand, sign_in_here as sign_in_here
+from .host.terminals import (
+    Terminal as Terminal,
+    TerminalOutput as TerminalOutput,
+    Terminals as Terminals,
+)
+from .models import (
+    AgentMessageChunk as AgentMessageChunk,
+    AgentThoughtChunk as AgentThoughtChunk,
+    SessionUpdate as SessionUpdate,
+    TextContent as TextContent,
+    ToolCall as ToolCall,
+    ToolCallUpdate as ToolCallUpdate,
+    Unknown as Unknown,
+)
+from .options import (
+    CallOptions as CallOptions,
+    ClientOptions as ClientOptions,
+    SessionOptions as SessionOptions,
+)
+from .pool import (
+    Fallback as Fallback,
+    Outcome as Outcome,
+    Pool as Pool,
+    PooledSession as PooledSession,
+    Task as Task,
+    open_pool as open_pool,
+)
+from .prompt import Prompt as Prompt
+from .recording import RecordingError as RecordingError, read_recording as read_recording
+from .rpc.connection import Connection as Connection
+from .session import Session as Session
+from .state.entries import (
+    AgentTerminal as AgentTerminal,
+    Compaction as Compaction,
+    Entry as Entry,
+    Message as Message,
+    ToolCallState as ToolCallState,
+)
+from .state.result import TurnResult as TurnResult
+from .state.session_state import SessionState as SessionState
+from .transport.base import Transport as Transport
+from .transport.stdio import StdioTransport as StdioTransport
+from .turn import Turn as Turn, Updates as Updates

@@ -1,0 +1,1 @@
+"""What every layer needs: limits, timer settings, safe text and ways to wait."""

@@ -1,0 +1,1 @@
+"""What every subcommand needs: output, exit statuses, tables and JSON records."""

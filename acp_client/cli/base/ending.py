@@ -1,0 +1,129 @@
+"""How a run ends: its exit status, its last message, and the signals that end it early.
+
+However it ends (an error, a signal, a closed pipe), its blocks are left in order, so that nothing
+is left running, and the user sees a message and an exit status, but no traceback.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, cast
+
+import click
+import trio
+
+from ...base.text import excerpt
+from ...errors import AcpError, AuthRequired, ConfigError, RequestTimeout, first_error
+from .output import OutputFailed, say
+
+DONE = 0
+FAILED = 1
+USAGE = 2
+TIMED_OUT = 124
+PIPE_CLOSED = 141
+
+_Main = Callable[[], Awaitable[int]]
+_Interrupt = Callable[[], Awaitable[bool]]
+
+
+class BadInput(AcpError):
+    """What the user gave cannot be used. Unlike click's own error, it shows no usage line."""
+
+
+@contextmanager
+def checking_input() -> Iterator[None]:
+    """Within the block, a `ValueError` is the library refusing something that the user gave."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def flag_for(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def describe(error: BaseException) -> str:
+    """Return an error's message, with advice that suits the command line."""
+    if isinstance(error, RequestTimeout):
+        facts, newline, advice = str(error).rpartition("\n")
+        return facts + newline + re.sub(r"\b[a-z_]+_ms\b(?!=)", lambda m: flag_for(m[0]), advice)
+    if not isinstance(error, AuthRequired):
+        return str(error)
+    offered = [
+        f"\n  --sign-in {excerpt(method.id)}  ({excerpt(getattr(method, 'name', ''))})"
+        for method in cast(list[Any], error.methods)
+        if hasattr(method, "id")
+    ]
+    advice = "Sign in with the agent's own command, or give it its key with --env NAME=VALUE."
+    if offered:
+        advice += f" Or run this again with one of:{''.join(offered)}"
+    return f"The agent wants a sign-in: {excerpt(error.message, 2000)}\n{advice}"
+
+
+def report(error: BaseException) -> int:
+    """Tell the user what went wrong, and return the exit status for it."""
+    if isinstance(error, OutputFailed):
+        if isinstance(error.__cause__, BrokenPipeError):
+            return PIPE_CLOSED
+        say(f"Error: The output could not be written: {error.__cause__}")
+        return FAILED
+    say(f"Error: {describe(error)}")
+    return status_of(error)
+
+
+def status_of(error: BaseException) -> int:
+    if isinstance(error, RequestTimeout):
+        return TIMED_OUT
+    return USAGE if isinstance(error, BadInput | ConfigError) else FAILED
+
+
+def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
+    """Run `main`, and exit with the status that it returns.
+
+    A signal cancels it, and the status is then 128 plus the signal's number. `interrupt` hears of
+    Ctrl-C first, and returns True if it has dealt with it.
+    """
+    names = ("SIGINT", "SIGTERM", "SIGBREAK" if os.name == "nt" else "SIGHUP")
+    former = {number: signal.getsignal(number) for number in map(signal.Signals.__getitem__, names)}
+    # What was ignored, as under nohup, stays so.
+    heeded = [n for n in former if former[n] != signal.SIG_IGN] or [signal.SIGTERM]
+    try:
+        for number in heeded:
+            # Trio passes on, to this handler, any signal that came while the agent was stopped.
+            signal.signal(number, lambda *_: None)
+        status = trio.run(_supervise, main, interrupt, heeded)
+    except BaseExceptionGroup as group:
+        error = first_error(group)
+        if not isinstance(error, AcpError | OSError | OutputFailed | click.ClickException):
+            raise
+        raise error from error.__cause__
+    finally:
+        for number in heeded:
+            signal.signal(number, former[number])
+    sys.exit(status)
+
+
+async def _supervise(
+    main: _Main, interrupt: _Interrupt | None, heeded: list[signal.Signals]
+) -> int:
+    status = FAILED
+
+    async def work() -> None:
+        nonlocal status
+        status = await main()
+        nursery.cancel_scope.cancel()
+
+    with trio.open_signal_receiver(*heeded) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(work)
+            async for number in signals:
+                if not (number == signal.SIGINT and interrupt and await interrupt()):
+                    status = 128 + number
+                    nursery.cancel_scope.cancel()
+    return status

@@ -1,0 +1,160 @@
+"""Writes to stdout and stderr without stalling the event loop or failing on an encoding."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import re
+import select
+import sys
+import threading
+import time
+from collections import deque
+from typing import TextIO
+
+import orjson
+import trio
+
+from ...base.text import printable
+
+ERASE_BELOW = "\x1b[J"
+
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
+_UNFINISHED = re.compile(r"(?:(?:\x1b\[|\x9b)[0-?]*[ -/]*|\x1b\][^\x07\x1b\n]*\x1b?|\x1b)\Z")
+_LONGEST_SEQUENCE = 4100
+_DEEPEST = 255  # as for orjson
+_LONGEST_ESCAPE = len(r"\U0001f600")
+
+
+class OutputFailed(Exception):
+    """Stdout or stderr could not be written. The cause is the `OSError`."""
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """Say whether `stream` is a terminal that understands colours and cursor movement."""
+    capable = "WT_SESSION" in os.environ if os.name == "nt" else os.environ.get("TERM") != "dumb"
+    return capable and stream is not None and stream.isatty()
+
+
+def write(stream: TextIO | None, text: str) -> None:
+    """Write all of `text` now. No buffer is used, so none is left locked or unflushed at exit."""
+    if stream is None:
+        return
+    data = memoryview(text.encode(stream.encoding, "backslashreplace"))
+    raw = getattr(stream.buffer, "raw", stream.buffer)
+    try:
+        while data:
+            written = raw.write(data)
+            if written is None:  # whoever shares the pipe has made it non-blocking
+                time.sleep(0.01)
+            data = data[written or 0 :]
+    except OSError as error:
+        raise OutputFailed from error
+
+
+def say(text: str) -> None:
+    """Tell the user something on stderr, if it is still there."""
+    with contextlib.suppress(OutputFailed):
+        write(sys.stderr, ERASE_BELOW * is_terminal(sys.stderr) + printable(text) + "\n")
+
+
+def json_lines(*values: object) -> str:
+    """Return a line of JSON for each value, in ASCII, which no terminal acts on."""
+    return "".join(map(json_line, values))
+
+
+def json_line(value: object) -> str:
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode()
+    except orjson.JSONEncodeError:  # half a character, or nesting that it reads but won't write
+        return json.dumps(pruned(value), separators=(",", ":")) + "\n"
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+
+
+def pruned(value: object, levels: int = _DEEPEST) -> object:
+    """Return `value` with null for what lies deeper than a reader of JSON can be sure to follow."""
+    if isinstance(value, dict):
+        return {key: pruned(item, levels - 1) for key, item in value.items()} if levels else None
+    if isinstance(value, list):
+        return [pruned(item, levels - 1) for item in value] if levels else None
+    return value
+
+
+class TextFilter:
+    """`printable` for text that comes in pieces, which may split a control sequence."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        text, self._held = self._held + text, ""
+        if "\x1b" in text or "\x9b" in text:
+            match = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_SEQUENCE))
+            if match:
+                text, self._held = text[: match.start()], match[0]
+        return printable(text)
+
+    def finish(self) -> str:
+        text, self._held = self._held, ""
+        return printable(text)
+
+
+class Output:
+    """Text for both streams, kept in order. What a slow reader could hold up goes by a thread."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[TextIO, str]] = deque()
+        self._writing = threading.Lock()
+
+    def add(self, stream: TextIO, text: str) -> None:
+        if text:
+            self._waiting.append((stream, text))
+
+    async def flush(self) -> None:
+        # A hop to a thread and back costs more than a short turn does.
+        if self._writing.acquire(blocking=False):
+            try:
+                if self._waiting and _fits(self._waiting):
+                    self._write_run()
+            finally:
+                self._writing.release()
+        if self._waiting or self._writing.locked():
+            await trio.to_thread.run_sync(self._write_waiting, abandon_on_cancel=True)
+
+    def _write_waiting(self) -> None:
+        # A cancelled flush leaves its thread writing, and the next must not overtake it.
+        with self._writing:
+            while self._waiting:
+                self._write_run()
+
+    def _write_run(self) -> None:
+        stream, pieces = self._waiting[0][0], []
+        while self._waiting and self._waiting[0][0] is stream:
+            pieces.append(self._waiting.popleft()[1])
+        write(stream, "".join(pieces))
+
+
+def _fits(waiting: deque[tuple[TextIO, str]]) -> bool:
+    """Say whether the first stream is sure to take this much without blocking."""
+    if sys.platform == "win32":
+        return False
+    stream = waiting[0][0]
+    size = sum(len(text) * (1 if text.isascii() else _LONGEST_ESCAPE) for _, text in waiting)
+    try:
+        # A writable pipe promises room for PIPE_BUF bytes. A terminal promises none.
+        is_short = size <= select.PIPE_BUF and not stream.isatty()
+        return is_short and bool(select.select([], [stream], [], 0)[1])
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+class WarningHandler(logging.Handler):
+    """Shows the library's warnings, without tracebacks."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({record.exc_info[1]})" if record.exc_info else ""
+        say(f"Warning: {record.getMessage()}{cause}")

@@ -1,0 +1,1 @@
+"""The subcommands that list agents, their capabilities and their sessions."""

@@ -1,0 +1,148 @@
+"""The flags that name an agent and set its timers, and the `Target` that they come to."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any, cast
+
+import attrs
+import click
+
+from ...base.timeouts import parse_ms
+from ...options import ClientOptions
+from ..base.ending import BadInput, flag_for
+
+_TIMERS = {
+    "timeout_ms": "Give up after this much silence from the agent.  [default: 900000]",
+    "startup_timeout_ms": "The silence allowed while the agent starts.",
+    "tool_timeout_ms": "The silence allowed while a tool call is open.",
+    "deadline_ms": "The total time allowed for a turn, however busy the agent is.",
+}
+
+
+@attrs.frozen
+class Target:
+    """The agent that the user named, and the options that their flags set."""
+
+    agent: str | list[str] = attrs.field(repr=False)
+    options: ClientOptions = attrs.field(repr=False)
+    has_fallbacks: bool = False
+
+
+def check_folder_of(path: str) -> None:
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise BadInput(f"{path} cannot be written: its folder does not exist.")
+
+
+class _Milliseconds(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "milliseconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
+        try:
+            return parse_ms(param.opts[0] if param else "The value", str(value))
+        except ValueError as error:
+            raise click.UsageError(str(error), ctx) from None
+
+
+def _pairs(separator: str) -> Callable[[click.Context, click.Parameter, Any], object]:
+    def read(ctx: click.Context, param: click.Parameter, items: Any) -> dict[str, str] | None:
+        pairs = [item.partition(separator) for item in items]
+        if not all(name.strip() and found for name, found, _ in pairs):
+            # The item is not repeated, since it may be a key.
+            raise click.BadParameter(f"write it as NAME{separator}VALUE.")
+        strip = str.strip if separator == ":" else str
+        return {name.strip(): strip(value) for name, _, value in pairs} or None
+
+    return read
+
+
+def config_flags() -> list[click.Option]:
+    return [
+        click.Option(["--config"], metavar="FILE", help="The config file, in place of your own."),
+        click.Option(
+            ["--registry"],
+            metavar="FILE|URL",
+            help="Look up names in this agent registry too. Its agents run through npx or uvx, "
+            "which download them.",
+        ),
+    ]
+
+
+def agent_flags() -> list[click.Option]:
+    folder = click.Path(exists=True, file_okay=False)
+    return [
+        click.Option(
+            ["--agent", "-a"],
+            metavar="NAME|URL",
+            help="The agent, unless its command follows --. `acp-client agents` lists the names.",
+        ),
+        *(
+            click.Option([flag_for(k)], type=_Milliseconds(), metavar="MS|off", help=text)
+            for k, text in _TIMERS.items()
+        ),
+        click.Option(
+            ["--activity"],
+            type=click.Choice(["connection", "session"]),
+            help="Whose messages rearm a timer.  [default: connection]",
+        ),
+        *config_flags(),
+        click.Option(["--cwd"], type=folder, help="The folder that the agent works in."),
+        click.Option(
+            ["--env"],
+            multiple=True,
+            metavar="NAME=VALUE",
+            callback=_pairs("="),
+            help="Set a variable for the agent. Repeatable.",
+        ),
+        click.Option(
+            ["--header", "headers"],
+            multiple=True,
+            metavar="NAME:VALUE",
+            callback=_pairs(":"),
+            help="Send a header to a remote agent. Repeatable.",
+        ),
+        click.Option(
+            ["--protocol-version"],
+            type=click.Choice([1, 2]),
+            help="The version to ask for.  [default: 1]",
+        ),
+        click.Option(
+            ["--record"],
+            type=click.Path(dir_okay=False, writable=True),
+            help="Save the traffic, for `acp-client replay`.",
+        ),
+    ]
+
+
+def read_target(given: dict[str, Any], argv: list[str]) -> Target:
+    """Check the values of `agent_flags` and the words that followed `--`."""
+    options = {name: value for name, value in given.items() if value is not None}
+    named = options.pop("agent", None)
+    if bool(argv) == bool(named):
+        raise click.UsageError(
+            "Name one agent: end with its command, as in `-- opencode acp`, or pass --agent NAME."
+        )
+    if len(argv) == 1 and _is_command_line(argv[0]):
+        raise click.UsageError("Write the agent's command without quotes, as in `-- opencode acp`.")
+    if "record" in options:
+        check_folder_of(os.path.expanduser(options["record"]))
+    options["timer_sources"] = {name: f"set by {flag_for(name)}" for name in (*_TIMERS, "activity")}
+    registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
+    if named:
+        from ...agents.config import load_config
+        from ...agents.entry import is_url
+
+        if not is_url(named):
+            config = options["config"] = load_config(options.get("config"), registry=registry)
+            entry = config.entry(named)
+            fallbacks, is_local = bool(entry.fallbacks), entry.url is None
+    if is_local and "headers" in options:
+        raise click.UsageError("--header is for an agent at a URL. For a local one, use --env.")
+    return Target(named or argv, cast(ClientOptions, options), fallbacks)
+
+
+def _is_command_line(word: str) -> bool:
+    program, space, _ = word.partition(" ")
+    return bool(space and shutil.which(program) and not shutil.which(word))

@@ -1,0 +1,109 @@
+"""Lays out an answer on stdout, notes on stderr and, in a terminal, a status line beneath both.
+
+Every piece of text is made printable here, so no caller can let a control sequence through.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from typing import Any, TextIO
+
+import click
+import trio
+
+from ...base.text import printable
+from ..base.output import ERASE_BELOW, Output, OutputFailed, TextFilter, is_terminal
+
+_LAST_WRITE_SECONDS = 1
+# Make room beneath the cursor, draw there without wrapping, and put the cursor back.
+_BENEATH = "\x1bD\x1bM\x1b7\n\r\x1b[?7l{}\x1b[?7h\x1b8"
+
+
+def _meets_stdout(stream: TextIO) -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), stream.fileno())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+class Screen:
+    def __init__(self, notes: TextIO | None = None) -> None:
+        self._notes = notes or sys.stderr
+        self.is_live = is_terminal(self._notes)
+        self.turn = trio.StrictFIFOLock()
+        """Held while drawing, and while a person is being asked."""
+        self._output = Output()
+        self._filter = TextFilter()
+        self._coloured = self.is_live and not os.environ.get("NO_COLOR")
+        self._shared = _meets_stdout(self._notes)
+        self._line = ""  # the answer's unfinished line: all of it in a terminal, else its end
+        self._status = ""
+
+    def answer(self, text: str) -> None:
+        self._put_answer(self._filter.feed(text))
+
+    def end_answer(self) -> None:
+        self._put_answer(self._filter.finish())
+        if self._line:
+            self._put_answer("\n")
+
+    def data(self, lines: str) -> None:
+        """Put lines from `json_lines` on stdout."""
+        self.status("")
+        self._output.add(sys.stdout, lines)
+
+    def note(self, text: str, *, end: str = "\n", **style: Any) -> None:
+        self.status("")
+        if self._line and self._shared:
+            self._put_answer("\n")
+        self._output.add(self._notes, self._styled(text, style) + end)
+
+    async def warn(self, text: str) -> None:
+        """Write a note from a task of its own, after the updates that have already come."""
+        await trio.lowlevel.checkpoint()
+        async with self.turn:
+            self.note(text, fg="yellow")
+            with suppress(OutputFailed):  # the caller's work does not depend on being seen
+                await self.flush()
+
+    def status(self, text: str) -> None:
+        """Show one line that the next output replaces."""
+        if text == self._status or not self.is_live:
+            return
+        if self._status:
+            self._output.add(self._notes, ERASE_BELOW)
+        elif self._line and self._shared and self._fills_row():
+            # Moving a cursor that waits to wrap would cost the row its last character.
+            self._output.add(self._notes, " \b")
+        self._status = text
+        if text:
+            self._output.add(self._notes, _BENEATH.format(self._styled(text, {"dim": True})))
+
+    async def flush(self) -> None:
+        await self._output.flush()
+
+    async def flush_last(self) -> None:
+        """Flush on the way out of a failure, which a stalled or closed stream must not replace."""
+        self.status("")
+        with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(OutputFailed):
+            await self.flush()
+
+    def _put_answer(self, text: str) -> None:
+        if text:
+            self.status("")
+            self._output.add(sys.stdout, text)
+            _, newline, rest = text.rpartition("\n")
+            whole = self.is_live and self._shared
+            self._line = (rest if newline else self._line + rest) if whole else rest[-1:]
+
+    def _styled(self, text: str, style: dict[str, Any]) -> str:
+        text = printable(text)
+        return click.style(text, **style) if style and self._coloured else text
+
+    def _fills_row(self) -> bool:
+        from rich.cells import cell_len
+
+        return cell_len(self._line.expandtabs()) % shutil.get_terminal_size().columns == 0

@@ -1,0 +1,1 @@
+"""The subcommands that record, replay and judge an agent's traffic."""

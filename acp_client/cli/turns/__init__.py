@@ -1,0 +1,1 @@
+"""The subcommands that run turns for a person or a pipe."""

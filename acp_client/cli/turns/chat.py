@@ -1,0 +1,156 @@
+"""`acp-client chat`: a conversation at the terminal. Ctrl-C cancels a turn, not the chat."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from ...base.text import excerpt
+from ...errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, SessionStuck
+from ..base.ending import DONE, describe, run, status_of
+from ..base.tasks import beside
+from ..flags import access
+from ..flags.subcommand import AgentCommand
+from ..flags.target import Target
+from ..terminal.keyboard import Keyboard
+from ..terminal.person import Person
+from ..terminal.screen import Screen
+from ..terminal.view import View
+
+if TYPE_CHECKING:
+    from ...client import Client
+    from ...session import Session
+
+_PROMPT = "> "
+_HELP = """\
+/model [NAME]  List the models, or switch to one.
+/mode [ID]     List the modes, or switch to one.
+/exit          Leave, as Ctrl-D does.
+Ctrl-C cancels a turn. A second Ctrl-C, or one between turns, leaves."""
+
+
+@click.command("chat", cls=AgentCommand)
+@access.access_flags("ask in a terminal, else deny")
+@access.session_flag
+@access.model_flag
+@access.mode_flag
+@access.sign_in_flag
+def command(
+    target: Target,
+    permissions: str | None,
+    files: bool,
+    terminals: bool,
+    session_id: str | None,
+    model: str | None,
+    mode: str | None,
+    sign_in: str | None,
+) -> None:
+    """Talk with an agent. Ctrl-C cancels the turn, and Ctrl-D leaves."""
+    chat = _Chat()
+
+    async def main() -> int:
+        screen, keyboard = chat.view.screen, chat.keyboard
+        options = access.served(screen, permissions, files, terminals)
+        if keyboard.is_person or permissions == "ask":
+            asked = Person(chat.view, keyboard).handlers()
+            options = options | asked if permissions in (None, "ask") else asked | options
+        try:
+            async with access.signed_in(target, sign_in, options) as client:
+                session = await access.open_session(client, session_id, model, mode)
+                try:
+                    return await chat.converse(client, session)
+                finally:
+                    if advice := access.continuation(client, session):
+                        screen.note(advice, dim=True)
+        finally:
+            await screen.flush_last()
+
+    with closing(chat.keyboard):
+        run(main, chat.interrupt)
+
+
+class _Chat:
+    def __init__(self) -> None:
+        self._screen = Screen()
+        self.view = View(self._screen, progress=True)
+        self.keyboard = Keyboard()
+        self.keyboard.start_editing()
+        self._busy: Session | None = None
+
+    async def interrupt(self) -> bool:
+        """Cancel the running turn, unless there is none or it was cancelled already."""
+        session, self._busy = self._busy, None
+        if session is None or session.closed:
+            return False
+        await session.cancel()
+        return True
+
+    async def converse(self, client: Client, session: Session) -> int:
+        name = excerpt(client.agent_info.name) if client.agent_info else "the agent"
+        self._screen.note(f"Talking with {name} in {session.cwd}. /help lists commands.", dim=True)
+        status = DONE
+        while (line := await self._next_line(client)) not in (None, "/exit", "/quit"):
+            try:
+                if line and not await self._obey(session, line):
+                    await self._take_turn(session, line)
+            except (AuthRequired, ConnectionClosed, SessionClosed, SessionStuck):
+                raise
+            except AcpError as error:
+                self._screen.note(f"Error: {describe(error)}", fg="red")
+                # A person has seen the error and gone on. A script has only the status.
+                status = DONE if self.keyboard.is_person else status_of(error)
+        return status
+
+    async def _next_line(self, client: Client) -> str | None:
+        """Wait for a line, but not beyond the agent's end."""
+        keyboard = self.keyboard
+        if keyboard.is_person:
+            self._screen.note("\n" if keyboard.has_editor else f"\n{_PROMPT}", end="", bold=True)
+        await self._screen.flush()
+        line = None
+        try:
+            if keyboard.has_line:  # a second task would slow a run of short, piped turns
+                line = await keyboard.line()
+            else:
+                line = await beside(lambda: keyboard.line(_PROMPT), client.wait_closed)
+        finally:
+            if line is None and keyboard.is_person:
+                self._screen.note("")
+        if client.error is not None:
+            raise client.error
+        return line and line.strip()
+
+    async def _take_turn(self, session: Session, line: str) -> None:
+        self._busy = session
+        try:
+            result = await self.view.follow(session, line)
+        finally:
+            self._busy = None
+        if result.stop_reason != "end_turn":
+            self._screen.note(f"The turn ended: {excerpt(str(result.stop_reason))}.", fg="yellow")
+
+    async def _obey(self, session: Session, line: str) -> bool:
+        """Run one of the chat's own commands. Any other line is for the agent."""
+        word, _, choice = line.partition(" ")
+        state, choice = session.state, choice.strip()
+        if word == "/help":
+            self._screen.note(_HELP)
+            for offered in state.commands:
+                self._screen.note(excerpt(f"/{offered.name}: {offered.description}", 100), dim=True)
+        elif word not in ("/model", "/mode"):
+            return False
+        elif choice:
+            await access.choose(session, *((choice, None) if word == "/model" else (None, choice)))
+        else:
+            names, current = (
+                (state.model_choices, state.model)
+                if word == "/model"
+                else (state.modes, state.mode)
+            )
+            lines = [
+                f"{'*' if k == current else ' '} {excerpt(f'{k}: {v}')}" for k, v in names.items()
+            ]
+            self._screen.note("\n".join(lines) or "The agent offers no choice.")
+        return True

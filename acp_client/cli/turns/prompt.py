@@ -1,0 +1,124 @@
+"""`acp-client prompt`: one turn, with the answer on stdout and all else on stderr."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ...base.text import excerpt
+from ...base.threads import in_thread
+from ...errors import AcpError
+from ..base.ending import DONE, FAILED, BadInput, run
+from ..base.output import json_line
+from ..base.records import error_record
+from ..flags import access
+from ..flags.subcommand import AgentCommand
+from ..flags.target import Target
+from ..terminal.keyboard import Keyboard
+from ..terminal.person import Person
+from ..terminal.screen import Screen
+from ..terminal.view import JsonView, View
+from . import attachments
+
+if TYPE_CHECKING:
+    from ...prompt import Block
+
+
+@click.command("prompt", cls=AgentCommand)
+@click.argument("text", required=False)
+@click.option(
+    "--attach",
+    multiple=True,
+    metavar="GLOB",
+    help="Send a file, or those that match and are not ignored. Quote the pattern. `-` sends "
+    "stdin. Repeatable.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Write each update as a line of JSON.")
+@click.option(
+    "--progress/--no-progress",
+    default=None,
+    help="Show tool calls, diffs and the plan on stderr.  [default: in a terminal]",
+)
+@access.access_flags("deny")
+@access.session_flag
+@access.model_flag
+@access.mode_flag
+@access.sign_in_flag
+def command(
+    target: Target,
+    text: str | None,
+    attach: tuple[str, ...],
+    as_json: bool,
+    progress: bool | None,
+    permissions: str | None,
+    files: bool,
+    terminals: bool,
+    session_id: str | None,
+    model: str | None,
+    mode: str | None,
+    sign_in: str | None,
+) -> None:
+    """Send TEXT, or else stdin, to an agent, and stream its answer.
+
+    \b
+      acp-client prompt "hello" -- opencode acp
+      git diff | acp-client prompt "Review this" --attach - --agent claude
+
+    The exit status is 0 when the turn is done, 1 for an error or a turn that ended otherwise, 2 for
+    bad usage, 124 for a timeout and 130 for Ctrl-C.
+    """
+    patterns = [pattern for pattern in attach if pattern != "-"]
+    texts = _read_texts(text, "-" in attach, permissions == "ask")
+
+    async def main() -> int:
+        screen = Screen()
+        shown = screen.is_live if progress is None else progress
+        view = JsonView(screen) if as_json else View(screen, progress=shown)
+        options = access.served(screen, permissions, files, terminals)
+        if permissions == "ask":
+            options |= Person(view, Keyboard()).handlers()
+        try:
+            paths = await in_thread(lambda: attachments.find_files(patterns)) if patterns else []
+            async with access.signed_in(target, sign_in, options) as client:
+                session = await access.open_session(client, session_id, model, mode)
+                if as_json:
+                    screen.data(json_line({"type": "session", "session_id": session.id}))
+                    await screen.flush()
+                blocks: list[Block] = [*texts, *(attachments.block_for(p, client) for p in paths)]
+                try:
+                    result = await view.follow(session, blocks if blocks[1:] else texts[0])
+                finally:
+                    if not as_json and (advice := access.continuation(client, session)):
+                        screen.note(advice, dim=True)
+                if result.stop_reason != "end_turn":
+                    screen.note(f"The turn ended: {excerpt(str(result.stop_reason))}.")
+                await screen.flush()
+        except AcpError as error:
+            if as_json:
+                screen.data(json_line({"type": "error", **error_record(error)}))
+            await screen.flush()
+            raise
+        finally:
+            await screen.flush_last()
+        return DONE if result.stop_reason == "end_turn" else FAILED
+
+    run(main)
+
+
+def _read_texts(text: str | None, attach_stdin: bool, asks: bool) -> list[str]:
+    is_typed = sys.stdin is not None and sys.stdin.isatty()
+    if text is None and is_typed:
+        raise click.UsageError("Give the prompt as an argument, or pipe it in.")
+    texts = [] if text is None or text == "-" else [attachments.read_argument(text)]
+    if attach_stdin or not texts:
+        if asks and not is_typed:
+            raise click.UsageError("--permissions ask reads stdin, so the prompt cannot use it.")
+        piped = attachments.read_stdin()
+        # An attachment, such as a diff, stays exact. A prompt is the same however it was saved.
+        texts.append(piped if texts else re.sub(r"\r\n?", "\n", piped).rstrip())
+    if not all(piece.strip() for piece in texts):
+        raise BadInput("The prompt is empty." if not texts[0].strip() else "Stdin is empty.")
+    return texts

@@ -1,0 +1,1 @@
+"""Starting, confining and stopping a tree of processes."""
