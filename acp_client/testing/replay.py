@@ -2,7 +2,8 @@
 
 The recorded agent's lines are sent in order. Where the recorded client spoke, the replay waits for
 the live one to do the same: a request or notification is matched by its method and session, and an
-answer by its id. Nothing else in them is compared.
+answer by its id. Nothing else in them is compared. A switch of mode before a session's first prompt
+may be in the recording alone, or come from the live client alone.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import trio
 
@@ -25,6 +25,7 @@ from ..recording import Record, RecordingError, read_recording
 from ..rpc.call import CANCEL_REQUEST
 from ..transport.base import Transport
 from .hosting import InMemoryAgent, run_on_stdio
+from .modes import Modes
 from .wire import Raw, Wire, dumps, error_body, loads
 
 logger = logging.getLogger("acp_client")
@@ -81,8 +82,9 @@ class _Replay:
         self._speed = speed
         self._early: list[Raw] = []
         """What the client has sent and the recording has not reached."""
-        self._live_ids: dict[str, Any] = {}
-        """The live id of each unanswered request, by the `repr` of its recorded id."""
+        self._unanswered: dict[str, Raw | None] = {}
+        """Each live request by the `repr` of its recorded id, or None if the client left it out."""
+        self._modes = Modes()
         self._working: set[str | None] = set()
         """The sessions that have reported work, as v2 does, and no end of it."""
         self._arrived = trio.lowlevel.ParkingLot()
@@ -117,8 +119,8 @@ class _Replay:
                 then = record.t
             await self._expect(expected)
         error = error_body(INTERNAL_ERROR, "The recording ends before this is answered")
-        for live_id in self._live_ids.values():
-            self._wire.send(id=live_id, error=error)
+        for live in filter(None, self._unanswered.values()):
+            self._wire.send(id=live.get("id"), error=error)
         for session_id in self._working:
             idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "error"}
             params = {"sessionId": session_id, "update": {**idle, "error": error}}
@@ -137,10 +139,12 @@ class _Replay:
                     self._working.discard(session_id_of(params))
                 else:
                     self._working.add(session_id_of(params))
-            case {"id": recorded_id, **rest} if "method" not in rest:
-                live_id = self._live_ids.pop(repr(recorded_id), recorded_id)
-                if live_id != recorded_id:
-                    line = dumps({**rest, "id": live_id})
+            case {"id": key, **rest} if "method" not in rest and repr(key) in self._unanswered:
+                if (live := self._unanswered.pop(repr(key))) is None:
+                    return
+                self._modes.note(live, rest.get("result"))
+                if live.get("id") != key:
+                    line = dumps({**rest, "id": live.get("id")})
         self._wire.write(line)
 
     async def _expect(self, expected: list[Raw]) -> None:
@@ -156,17 +160,25 @@ class _Replay:
             await self._arrived.park()
 
     def _take(self, recorded: Raw) -> bool:
-        name = _name(recorded)
+        name, mode = _name(recorded), self._modes.switch(recorded)
         for index, live in enumerate(self._early):
-            if _name(live) == name:
+            if _name(live) == name and self._modes.switch(live) == mode:
                 del self._early[index]
                 if _is_request(recorded):
-                    self._live_ids[repr(recorded["id"])] = live.get("id")
+                    self._unanswered[repr(recorded["id"])] = live
+                    self._modes.note(live)
                 return True
+        others = (m for m in self._early if _is_request(m) and self._modes.switch(m) is None)
+        if mode is not None and any(others):
+            self._unanswered[repr(recorded["id"])] = None
+            return True
         return False
 
     def _refuse_early(self, state: str) -> None:
         for live in filter(_is_request, self._early):
-            text = f"The client sent {_name(live)}, but the recording {state}"
-            self._wire.refuse(live["id"], INTERNAL_ERROR, text)
+            if self._modes.switch(live) is not None:
+                self._wire.send(id=live["id"], result=self._modes.grant(live))
+            else:
+                text = f"The client sent {_name(live)}, but the recording {state}"
+                self._wire.refuse(live["id"], INTERNAL_ERROR, text)
         self._early.clear()

@@ -1,5 +1,6 @@
 """A recording acts as its agent, and says so when the client does something else."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from acp_client.testing import CallTool, ReplayAgent, Say, ScriptedAgent, SendBy
 from acp_client.transport.memory import memory_pair
 
 TRACES = Path(__file__).parents[2] / "fixtures" / "traces"
+RELEASE_1 = Path(__file__).parent / "release_1"
 STEPS = [Say("one "), SendBytes(b"noise \xff\n"), Sleep(8), CallTool("Edit", ask=True), Say("two")]
 
 
@@ -98,3 +100,41 @@ def test_what_cannot_be_replayed_is_refused_at_once(tmp_path):
         ReplayAgent(path)
     with pytest.raises(ValueError, match="speed"):
         ReplayAgent(TRACES / "opencode-text.jsonl", speed=0)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("mode", [None, "default"])
+async def test_release_1s_recording_replays_though_it_has_no_switch_of_mode(version, mode):
+    agent = ReplayAgent(RELEASE_1 / f"recording-v{version}.jsonl").transport()
+    async with open_client(agent, protocol_version=version) as client:
+        session = await client.new_session()
+        if mode:
+            await session.set_mode(mode)
+        assert (await session.prompt("go")).text.endswith("Done.Done.")
+        with pytest.raises(RpcError, match="recording has ended"):
+            await session.set_mode("plan")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("live", [[], ["plan"], ["code"], ["plan", "code"]], ids=str)
+async def test_a_session_may_be_opened_in_another_mode_than_was_recorded(tmp_path, version, live):
+    async def talk(agent, modes, **options):
+        async with open_client(agent.transport(), protocol_version=version, **options) as client:
+            session = await client.new_session()
+            for mode in modes:
+                await session.set_mode(mode)
+            await session.set_model("large")
+            return (await session.prompt("go")).text
+
+    agent = ScriptedAgent(
+        [Say("hi")], config={"mode": ("ask", "code", "plan"), "model": ("large",)}
+    )
+    await talk(agent, ["code"], record=tmp_path / "r.jsonl")
+    assert await talk(ReplayAgent(tmp_path / "r.jsonl"), live) == "hi"
+
+
+async def test_release_1s_agent_script_still_runs():
+    argv = [sys.executable, "-m", "acp_client.testing", str(RELEASE_1 / "script.json")]
+    result = await converse(argv)
+    assert result.text.endswith("Done.Done.")
+    assert [call.title for call in result.tool_calls] == ["Edit notes"]
