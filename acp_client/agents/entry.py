@@ -40,6 +40,12 @@ class AgentEntry:
     deadline_ms: float | None = None
     activity: Activity | None = None
     fallbacks: tuple[str, ...] = ()
+    mode: str | None = None
+    """The mode that its sessions start in."""
+    state: tuple[str, ...] = ()
+    """The folders in which it keeps its own files, as absolute paths."""
+    mcp_servers: tuple[Mapping[str, object], ...] = attrs.field(default=(), repr=False)
+    """The MCP servers of each of its sessions, in the protocol's form."""
 
     @property
     def shown(self) -> str:
@@ -116,20 +122,71 @@ def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
         "deadline_ms": read_ms,
         "activity": _read_activity,
         "fallbacks": _read_list,
+        "mode": _read_mode,
+        "state": lambda key, value: _read_folders(key, value, folder),
+        "mcp_servers": lambda key, value: _read_servers(key, value, folder),
     }
+    return AgentEntry(name, **_read_settings(table, readers))
+
+
+def _read_settings(
+    table: dict[str, object], readers: Mapping[str, Callable[[str, object], Any]]
+) -> dict[str, Any]:
+    """Read the table of something that is either started here or reached at a URL."""
     if "args" in table:
         raise ValueError('There is no args setting. Write command = ["program", "argument"].')
     for key in table:
         if key not in readers:
             raise ValueError(unknown_key(key, readers))
-    entry = AgentEntry(name, **{key: readers[key](key, value) for key, value in table.items()})
-    if entry.url:
+    settings = {key: readers[key](key, value) for key, value in table.items()}
+    if "url" in settings:
         for key in ("command", "env", "inherit_env"):
             if key in table:
-                raise ValueError(f"It has both url and {key}, which is for a local agent.")
-    elif entry.headers:
+                raise ValueError(f"It has both url and {key}, which is for a local program.")
+    elif settings.get("headers"):
         raise ValueError("It has headers but no url.")
-    return entry
+    return settings
+
+
+def _read_servers(key: str, value: object, folder: Path) -> tuple[dict[str, object], ...]:
+    if not isinstance(value, dict) or not all(isinstance(t, dict) for t in value.values()):
+        raise ValueError(f"Each MCP server must be a table, headed [agents.NAME.{key}.SERVER].")
+    servers = []
+    for name, table in value.items():
+        try:
+            servers.append(_read_server(name, table, folder))
+        except ValueError as error:
+            raise ValueError(f"{key}.{excerpt(name, 60)}: {error}") from None
+    return tuple(servers)
+
+
+def _read_server(name: str, table: dict[str, object], folder: Path) -> dict[str, object]:
+    readers: dict[str, Callable[[str, object], Any]] = {
+        "command": lambda key, value: _read_command(key, value, folder),
+        "url": _read_url,
+        "headers": _read_table,
+        "env": _read_table,
+    }
+    settings = _read_settings(table, readers)
+    named = settings.get("env") or settings.get("headers") or {}
+    pairs = [{"name": key, "value": value} for key, value in named.items()]
+    if "command" in settings:
+        program, *args = settings["command"]
+        return {"name": name, "command": program, "args": args, "env": pairs}
+    if not settings.get("url", "").lower().startswith("http"):
+        raise ValueError("It needs a command, or a url that begins with http:// or https://.")
+    return {"type": "http", "name": name, "url": settings["url"], "headers": pairs}
+
+
+def _read_mode(key: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError('mode must be the id of one of the agent\'s modes, such as mode = "plan".')
+    return value
+
+
+def _read_folders(key: str, value: object, folder: Path) -> tuple[str, ...]:
+    paths = value if isinstance(value, list) else [value]
+    return tuple(read_path(key, path, folder) for path in paths)
 
 
 def _read_list(key: str, value: object) -> tuple[str, ...]:

@@ -2,11 +2,13 @@ import itertools
 import logging
 import math
 import sys
+from pathlib import Path
 
 import pytest
 
 from acp_client import ConfigError, load_config, open_client
 from acp_client.agents import config as config_module
+from acp_client.agents.entry import AgentEntry
 from acp_client.agents.source import MAX_BYTES
 from acp_client.launch import resolve
 from acp_client.testing import ScriptedAgent
@@ -246,3 +248,56 @@ def test_a_mistyped_url_is_not_repeated_with_its_credential(load, name):
     with pytest.raises(ConfigError, match="no agent named") as raised:
         load(SAMPLE).entry(name)
     assert "hidden" not in str(raised.value)
+
+
+def test_a_config_file_of_the_first_release_opens_whole():
+    config = load_config(Path(__file__).parent / "samples/config-1.toml")
+    assert (config.timeout_ms, config.broken) == (300_000, {})
+    assert config.entry("opencode").tool_timeout_ms == 1_800_000
+    assert config.entry("review") == AgentEntry(
+        "review",
+        ("gemini", "--acp"),
+        env={"GEMINI_MODEL": "gemini-2.5-flash"},
+        deadline_ms=600_000,
+        fallbacks=("opencode",),
+    )
+    assert config.entry("team") == AgentEntry(
+        "team",
+        url="wss://agents.example.com/acp",
+        headers={"Authorization": "Bearer ..."},
+        timeout_ms=math.inf,
+    )
+
+
+def test_an_entry_names_its_mode_its_state_and_its_mcp_servers(load, tmp_path):
+    entry = load("""
+        [agents.qwen]
+        mode = "plan"
+        state = ["~/.qwen", "cache"]
+        mcp_servers.db = { command = ["db-mcp", "-r"], env = { KEY = "secret-value-2" } }
+        mcp_servers.wiki = { url = "https://wiki.example.com/mcp" }
+    """).entry("qwen")
+    assert (entry.mode, entry.state) == (
+        "plan",
+        (str(Path.home() / ".qwen"), str(tmp_path / "cache")),
+    )
+    key = {"name": "KEY", "value": "secret-value-2"}
+    assert entry.mcp_servers == (
+        {"name": "db", "command": "db-mcp", "args": ["-r"], "env": [key]},
+        {"type": "http", "name": "wiki", "url": "https://wiki.example.com/mcp", "headers": []},
+    )
+    assert "secret" not in repr(entry)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("mode = 1", "mode must be"),
+        ("state = [1]", "state must be a path"),
+        ("mcp_servers = ['db']", "must be a table"),
+        ("mcp_servers.db = {}", "mcp_servers.db: It needs a command"),
+        ("mcp_servers.db = { command = ['x'], args = [] }", "no args setting"),
+    ],
+)
+def test_a_bad_mode_state_or_server_names_its_cause(load, line, cause):
+    assert cause in load(f"[agents.qwen]\n{line}").broken["qwen"]
