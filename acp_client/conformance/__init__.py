@@ -14,18 +14,20 @@ import trio
 
 from ..options import StrPath
 from ..recording import read_recording
-from .baseline import read_baseline, write_baseline
-from .judge import judge, transcripts_of
+from .harness.settings import CheckOptions, Prompts, Target, validate
+from .judge import find_failures, judge, transcripts_of
 from .pytest_rules import rule_tests
-from .report import Evidence, Line, Measures, ProbeResult, Report, RuleResult, Verdict
+from .reports.baseline import read_baseline, write_baseline
+from .reports.report import Report, read_report
+from .reports.results import Evidence, Failure, Line, Measures, ProbeResult, RuleResult, Verdict
 from .rules import RULES, Level, Rule
 from .runner import Run
-from .settings import CheckOptions, Prompts, Target, validate
 
 __all__ = [
     "RULES",
     "CheckOptions",
     "Evidence",
+    "Failure",
     "Level",
     "Line",
     "Measures",
@@ -38,7 +40,9 @@ __all__ = [
     "check",
     "check_async",
     "check_transcript",
+    "find_failures",
     "read_baseline",
+    "read_report",
     "rule_tests",
     "write_baseline",
 ]

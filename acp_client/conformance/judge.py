@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..errors import AUTH_REQUIRED
 from ..recording import Record
-from .evidence import Excerpter
-from .raw import obj, show, string, strings
-from .report import Evidence, Measures, ProbeResult, Report, RuleResult, Verdict
+from .reports.evidence import Excerpter
+from .reports.report import Report
+from .reports.results import Evidence, Failure, Measures, ProbeResult, RuleResult, Verdict
 from .rules import LEVELS, RULES, Level, Rule
 from .rules.turns import longest_gap
-from .transcript import Medium, Transcript
+from .traffic.raw import obj, show, string, strings
+from .traffic.schemas import require_jsonschema
+from .traffic.transcript import Medium, Transcript
 
 _SHOWN_FAILURES = 3
 
@@ -28,6 +30,35 @@ def transcripts_of(records: Iterable[Record]) -> list[Transcript]:
             found += [Transcript(f"connection {len(found) + 1}", "recording")] * is_new
         found[-1].add(record.t, record.direction == "in", record.raw)
     return found
+
+
+def find_failures(records: Iterable[Record], side: str = "both") -> list[Failure]:
+    """Return every failure in a recording's lines, in their order."""
+    require_jsonschema()
+    found, start = [], 0
+    for t in transcripts_of(records):
+        clean = functools.cache(Excerpter(t).clean)
+        for rule in RULES if side != "client" else ():
+            if t.version in rule.levels and not _exemption(
+                rule, t if t.handshake else None, t.medium
+            ):
+                found += [
+                    Failure(
+                        index=start + event.index,
+                        rule=rule.id,
+                        level=rule.levels[t.version],
+                        side="agent",
+                        message=clean(fault),
+                        field="",
+                        summary=rule.summary,
+                        advice=rule.advice,
+                        url="",
+                    )
+                    for event, fault in rule.check(t)
+                    if fault
+                ]
+        start += len(t.events)
+    return sorted(found, key=lambda failure: failure.index)
 
 
 def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:

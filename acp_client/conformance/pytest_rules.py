@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Unpack
 
+import trio
+
 from ..options import StrPath
-from .baseline import read_baseline
-from .report import Report
+from .harness.settings import CheckOptions, Target, validate
+from .reports.baseline import read_baseline
+from .reports.report import Report
 from .rules import RULES
-from .settings import CheckOptions, Target, validate
+from .runner import Run
 
 _CAN_BE_JUDGED = "agent-can-be-judged"
 
@@ -24,15 +27,13 @@ def rule_tests(
     """Return a test to keep under a `test_` name. A failure that does not count is `xfail`."""
     import pytest
 
-    from . import check
-
     validate("rule_tests", options)
     known = read_baseline(baseline) if baseline is not None else frozenset()
     ids = [rule.id for rule in RULES if options.get("protocol_version", 1) in rule.levels]
 
     @functools.cache
     def run() -> Report:
-        return check(agent, **options).with_baseline(known)
+        return trio.run(Run(agent, options).run).with_baseline(known)
 
     def test(rule: str) -> None:
         report = run()

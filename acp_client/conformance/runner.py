@@ -21,16 +21,17 @@ from ..launch import resolve
 from ..options import Agent, ClientOptions, StrPath
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
-from .driver import Abandoned, Driver, Setup
-from .evidence import Excerpter
+from .harness.driver import Abandoned, Driver, Setup
+from .harness.settings import CheckOptions, Target, validate
+from .harness.shutdown import shut_down, tidy
+from .harness.tamper import Tampered
 from .judge import judge, no_turn, obstacles
 from .probes import LOGOUT, Probe, choose
 from .probes.base import Step
-from .report import ProbeResult, Report
-from .settings import CheckOptions, Target, validate
-from .shutdown import shut_down, tidy
-from .tamper import Tampered
-from .transcript import Medium, Transcript
+from .reports.evidence import Excerpter
+from .reports.report import Report
+from .reports.results import ProbeResult
+from .traffic.transcript import Medium, Transcript
 
 SILENCE_MS = 120_000
 QUICK_MS = 30_000
@@ -59,8 +60,7 @@ class Run:
         )
         self._spare: Transport | None = self._make_transport()
         self._medium = _medium(self._spare)
-        self._limits = launch.limits
-        self._setup = Setup(options, version, *_timeouts(launch.timeouts))
+        self._setup = Setup(options, version, *_timeouts(launch.timeouts), launch.limits)
         self._probes, self._unfit = choose(options, self._medium in _MEDIA.values())
         self._recordings = _made(options.get("record"))
         self._results: dict[Probe, ProbeResult] = {}
@@ -130,7 +130,7 @@ class Run:
         why = ""
         try:
             async with open_connection(
-                Tampered(transport), limits=self._limits, timeout_ms=longest, record=record
+                Tampered(transport), limits=self._setup.limits, timeout_ms=longest, record=record
             ) as connection:
                 driver = Driver(self._setup, connection, transcript, folder)
                 try:
@@ -163,7 +163,7 @@ def _medium(transport: Transport) -> Medium:
     return _MEDIA.get(type(transport).__name__, fallback)
 
 
-def _timeouts(given: Timeouts) -> tuple[Timeouts, Timeouts]:
+def _timeouts(given: Timeouts) -> tuple[Timeouts, Setting]:
     """Our prompts are small, so the defaults can be shorter than a client's."""
     timeouts = given.override(
         _DEFAULT,
@@ -171,4 +171,4 @@ def _timeouts(given: Timeouts) -> tuple[Timeouts, Timeouts]:
         deadline_ms=DEADLINE_MS if given.deadline.source == _DEFAULT else None,
     )
     quick = Setting("timeout_ms", QUICK_MS, "the default for a request that needs no work")
-    return timeouts, Timeouts(quick if given.silence.source == _DEFAULT else given.silence)
+    return timeouts, quick if given.silence.source == _DEFAULT else given.silence

@@ -10,7 +10,8 @@ import trio
 from trio.testing import MockClock
 
 from acp_client import ConfigError
-from acp_client.conformance import RULES, Prompts, check, check_async, driver, table
+from acp_client.conformance import RULES, Prompts, check, check_async, table
+from acp_client.conformance.harness import driver
 from acp_client.conformance.probes import PROBES
 from acp_client.recording import read_recording
 from acp_client.testing import IgnoreCancel, Say, ScriptedAgent, Sleep

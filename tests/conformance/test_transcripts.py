@@ -13,7 +13,7 @@ from acp_client.conformance import check_transcript
 from acp_client.conformance.judge import judge
 from acp_client.conformance.probes import PROBES
 from acp_client.conformance.rules.base import validated
-from acp_client.conformance.transcript import Transcript
+from acp_client.conformance.traffic.transcript import Transcript
 from acp_client.protocol import wire
 from fixtures.reference_agent.checks import check_in_memory
 from fixtures.reference_agent.defects import DEFECTS

@@ -8,7 +8,8 @@ import pytest
 
 from acp_client import content, open_client, sync, testing as steps
 from acp_client.base.threads import poll
-from acp_client.conformance import check, check_async, driver
+from acp_client.conformance import check, check_async
+from acp_client.conformance.harness import driver
 from acp_client.conformance.probes import PROBES, mcp_stub
 from acp_client.testing import ScriptedAgent, mcp
 from fixtures.reference_agent.checks import BRIEF

@@ -15,8 +15,8 @@ from rich.console import Console
 
 from ... import conformance
 from ...conformance import CheckOptions, ProbeResult, Prompts, Report
-from ...conformance.console import show
 from ...conformance.probes import PROBES
+from ...conformance.reports.console import show
 from ...conformance.rules import LEVELS
 from ...conformance.runner import DEADLINE_MS, SILENCE_MS
 from ...recording import RecordingError

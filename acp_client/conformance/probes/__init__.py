@@ -1,7 +1,7 @@
 """Every probe. The first runs alone, and the longest of the others start first."""
 
 from ...errors import ConfigError
-from ..settings import CheckOptions
+from ..harness.settings import CheckOptions
 from . import mcp, sessions, tools, turns, wire
 from .base import Probe
 

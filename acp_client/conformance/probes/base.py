@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from ..driver import Driver
+from ..harness.driver import Driver
 
 Step = Callable[[Driver], Awaitable[None]]
 

@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import trio
 
 from ...base.threads import poll
-from ..driver import Driver
-from ..events import Event
-from ..raw import Json, show
+from ..harness.driver import Driver
+from ..traffic.events import Event
+from ..traffic.raw import Json, show
 from . import mcp_stub
 
 _HEADER = "X-Acp-Check-Key"
@@ -86,7 +86,7 @@ async def mcp(d: Driver) -> None:
                 offered.append((kind, d.t.sent[-1].request, is_reached))
                 if not is_reached():  # an agent may connect only when it needs the tools
                     await d.turn(session, d.prompts.text)
-        with trio.move_on_after(min(_CONNECT_SECONDS, d.setup.quick.silence.seconds)):
+        with trio.move_on_after(min(_CONNECT_SECONDS, d.setup.quick.seconds)):
             await poll(lambda: all(is_reached() for _, _, is_reached in offered))
     for kind, setup, is_reached in offered:
         d.note(f"mcp.{kind}-connected", not is_reached() and "The server got no message.", setup)

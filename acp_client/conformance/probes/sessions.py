@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..driver import NO_SUCH, Driver
-from ..events import Exchange
-from ..raw import Json, dig, objects, string, strings
+from ..harness.driver import NO_SUCH, Driver
 from ..rules.settings import option_id, values_of
+from ..traffic.events import Exchange
+from ..traffic.raw import Json, dig, objects, string, strings
 
 _MOST_PAGES = 20
 _MOST_OPTIONS = 10

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from pathlib import PurePath
 
-from ..driver import INFO, INPUT_FILE, Driver
-from ..events import TOOL_KINDS, Event, Turn
-from ..raw import dig, is_absolute, is_inside, show, string, strings
+from ..harness.driver import INFO, INPUT_FILE, Driver
+from ..harness.stage import OUTPUT_FILE, Answer
 from ..rules.elicitation import CREATE
 from ..rules.subagents import child_states
 from ..rules.tools import FINAL, PERMISSION
-from ..stage import OUTPUT_FILE, Answer
+from ..traffic.events import TOOL_KINDS, Event, Turn
+from ..traffic.raw import dig, is_absolute, is_inside, show, string, strings
 from .sessions import list_all, load
 from .turns import stop
 
@@ -68,7 +68,7 @@ async def refusals(d: Driver) -> None:
     for answer, rule in _REFUSALS.items():
         d.stage.permission = answer
         folder = d.workspace(answer)
-        turn = d.begin(await d.new_session(folder), d.prompts.tools)
+        turn = await d.begin(await d.new_session(folder), d.prompts.tools)
         if answer == "hold" and await _until_asked(d, turn, PERMISSION):
             await stop(d, turn)
             await d.settle()
@@ -109,7 +109,7 @@ async def elicitation(d: Driver) -> None:
             d.stage.elicitation = answer
             await d.turn(await d.new_session(), d.prompts.ask, purpose)
         d.stage.elicitation = "hold"
-        turn = d.begin(await d.new_session(), d.prompts.ask)
+        turn = await d.begin(await d.new_session(), d.prompts.ask)
         await _until_asked(d, turn, CREATE)
         await stop(d, turn)
 
@@ -127,7 +127,7 @@ async def subagents(d: Driver) -> None:
     await d.settle()
     if d.t.offers("list"):
         await list_all(d, "step")
-    turn = d.begin(session, d.prompts.delegate, "subagent.cancel")
+    turn = await d.begin(session, d.prompts.delegate, "subagent.cancel")
     running = await d.during(turn, lambda: _offering_cancel(turn, "subagent_update"), math.inf)
     if running and (offer := _offering_cancel(turn, "subagent_update")):
         child = string(offer.update.get("sessionId"))
@@ -135,7 +135,7 @@ async def subagents(d: Driver) -> None:
         def states() -> list[object]:
             return [dig(state, "state") for _, state in child_states(d.t, child)]
 
-        d.notify("session/cancel", {"sessionId": child})
+        await d.notify("session/cancel", {"sessionId": child})
         stopped = await d.until(lambda: "idle" in states(), _CONFIRM_SECONDS)
         d.note("subagent.cancel-stops-child", not stopped and "The child did not become idle.")
     await d.finish(turn)
@@ -148,7 +148,7 @@ async def subagents(d: Driver) -> None:
 async def _cancel_item(
     d: Driver, name: str, kind: str, key: str, is_over: Callable[[Event], object]
 ) -> None:
-    turn = d.begin(await d.new_session(), d.prompts.wait)
+    turn = await d.begin(await d.new_session(), d.prompts.wait)
     running = await d.during(turn, lambda: _offering_cancel(turn, kind), math.inf)
     if running and (offer := _offering_cancel(turn, kind)):
         item = offer.update.get(key)

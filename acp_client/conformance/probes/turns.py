@@ -5,9 +5,9 @@ import io
 import wave
 from itertools import pairwise
 
-from ..driver import INPUT_FILE, Driver
-from ..events import OUTPUT_KINDS, Turn
-from ..raw import Json
+from ..harness.driver import INPUT_FILE, Driver
+from ..traffic.events import OUTPUT_KINDS, Turn
+from ..traffic.raw import Json
 
 _RED_SQUARE = (
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP7/tF7hIASy"
@@ -33,12 +33,14 @@ async def prompts(d: Driver) -> None:
     await d.turn(first, text, "prompt.text")
     await d.settle()
     await d.turn(first, text, "prompt.second-turn")
-    d.notify("session/cancel", {"sessionId": first})
+    await d.notify("session/cancel", {"sessionId": first})
     await d.settle()
     await d.turn(first, text, "cancel.idle-is-harmless")
     meta = {"traceparent": _TRACEPARENT, "example.com/note": {"list": [1, None]}}
     if second := await d.try_session("extension.meta-accepted", _meta=meta):
-        for turn in [d.begin(each, text, "session.concurrent-turns") for each in (first, second)]:
+        for turn in [
+            await d.begin(each, text, "session.concurrent-turns") for each in (first, second)
+        ]:
             await d.finish(turn)
     await d.settle()
 
@@ -62,7 +64,7 @@ async def content(d: Driver) -> None:
 
 async def busy(d: Driver, session: str, purpose: str = "step") -> Turn:
     """Begin a long turn, and return once it is under way or over."""
-    turn = d.begin(session, d.prompts.busy, purpose)
+    turn = await d.begin(session, d.prompts.busy, purpose)
     await d.during(
         turn, lambda: any(e.kind in OUTPUT_KINDS for e in turn.updates), _FIRST_OUTPUT_SECONDS
     )
@@ -72,7 +74,7 @@ async def busy(d: Driver, session: str, purpose: str = "step") -> Turn:
 async def stop(d: Driver, turn: Turn) -> None:
     """Cancel a turn, and wait for a time that its chatter does not extend."""
     if turn.end is None:
-        d.notify("session/cancel", {"sessionId": turn.session})
+        await d.notify("session/cancel", {"sessionId": turn.session})
         d.stage.stop_holding()
         if d.version == 1:  # in v2 it is for the agent to withdraw what is open
             d.stage.release()
@@ -115,19 +117,19 @@ async def cancel(d: Driver) -> None:
 async def interrupt(d: Driver) -> None:
     first, second = await d.start(), await d.new_session()
     turn = await busy(d, first)
-    other = d.begin(second, d.prompts.text, "cancel.own-session-only")
+    other = await d.begin(second, d.prompts.text, "cancel.own-session-only")
     if turn.end:
         other.call.purpose = "step"
     await stop(d, turn)
     await d.finish(other)
     turn = await busy(d, first)
     if not turn.call.response:
-        d.notify("$/cancel_request", {"requestId": turn.call.request.message["id"]})
-        await d.during(turn, lambda: False, d.connection.limits.replay_settle_seconds)
+        await d.notify("$/cancel_request", {"requestId": turn.call.request.message["id"]})
+        await d.during(turn, lambda: False, d.limits.replay_settle_seconds)
     await stop(d, turn)
     if d.t.offers("close"):
         turn = await busy(d, second)
-        closing = d.send("session/close", {"sessionId": second}, "close.succeeds")
+        closing = await d.send("session/close", {"sessionId": second}, "close.succeeds")
         await ended(d, turn)
         await d.finish(turn)
         await d.wait(closing)
@@ -149,7 +151,7 @@ async def queue(d: Driver) -> None:
     await d.call("session/prompt", {"sessionId": other, "prompt": []}, "receipt.empty-prompt")
     session = await d.new_session()
     turn = await busy(d, session)
-    held = d.begin(session, text)
-    await d.until(lambda: held.call.response, d.connection.limits.replay_settle_seconds)
+    held = await d.begin(session, text)
+    await d.until(lambda: held.call.response, d.limits.replay_settle_seconds)
     await stop(d, turn)
     await d.wait(held.call)

@@ -1,10 +1,10 @@
 """Probes of initialization, JSON-RPC and framing. They make no model call."""
 
 from ...base.limits import KIB, MIB
-from ...base.timeouts import Timeouts
-from ..driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
-from ..raw import Json
+from ...base.timeouts import Setting
+from ..harness.driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..rules.base import LINES
+from ..traffic.raw import Json
 
 _PAUSE_SECONDS = 2
 _UNADVERTISED = {
@@ -36,8 +36,8 @@ async def versions(d: Driver) -> None:
 
 async def early(d: Driver) -> None:
     d.owed = False
-    startup = Timeouts(d.setup.timeouts.startup)
-    await d.wait(d.send("session/new", d.setup_params(), "error.before-initialize", startup))
+    startup = d.setup.timeouts.startup
+    await d.wait(await d.send("session/new", d.setup_params(), "error.before-initialize", startup))
     await d.initialize(purpose="step")
 
 
@@ -46,9 +46,9 @@ async def errors(d: Driver) -> None:
     ghost = {"sessionId": NO_SUCH}
     calls = []
 
-    async def send(method: str, params: Json, rule: str, timeouts: Timeouts | None = None) -> None:
+    async def send(method: str, params: Json, rule: str, silence: Setting | None = None) -> None:
         """Pause after each: a crash must not fail the next one, nor a silence skip it."""
-        calls.append(call := d.send(method, params, rule, timeouts))
+        calls.append(call := await d.send(method, params, rule, silence))
         await d.until(lambda: call.response, _PAUSE_SECONDS)
 
     await send("session/no_such_method", {}, "error.unknown-method", d.setup.quick)
@@ -78,15 +78,12 @@ async def rpc(d: Driver) -> None:
     for request_id, purpose in (("first", "string-id"), (0, "zero-id"), (2**40, "large-id")):
         await d.wait(await d.send_as(request_id, f"rpc.{purpose}"))
     await d.ping("transport.unicode-input", text="a\u2028b\u2029c\x85d \U0001f600")
-    d.notify("session/cancel", {"sessionId": NO_SUCH})
-    await d.ping("cancel.unknown-session")
+    await d.outlives("cancel.unknown-session", ("session/cancel", {"sessionId": NO_SUCH}))
     d.owed = False
-    d.notify("_acp_client/note", {})
-    d.notify("session/no_such_notification", {})
-    await d.ping("extension.notification-ignored")
-    for request_id in (1, NO_SUCH):
-        d.notify("$/cancel_request", {"requestId": request_id})
-    await d.ping("rpc.stale-cancel-ignored")
+    unknown = ("_acp_client/note", "session/no_such_notification", "$/no_such_notification")
+    await d.outlives("extension.notification-ignored", *((method, {}) for method in unknown))
+    stale = [("$/cancel_request", {"requestId": each}) for each in (1, NO_SUCH)]
+    await d.outlives("rpc.stale-cancel-ignored", *stale)
     await d.ping("transport.large-input", text="x" * 2 * MIB)
 
 
@@ -94,17 +91,17 @@ async def framing(d: Driver) -> None:
     await d.initialize()
     await d.ping()
     d.wire.gather()
-    call = d.send(PING, {"text": "\u20ac"}, "transport.split-input", d.setup.quick)
+    call = await d.send(PING, {"text": "\u20ac"}, "transport.split-input", d.setup.quick)
     await d.wire.release(cut_after=b"\xe2")
     await d.wait(call)
     d.wire.gather()
-    calls = [d.send(PING, {}, "transport.joined-input", d.setup.quick) for _ in range(3)]
+    calls = [await d.send(PING, {}, "transport.joined-input", d.setup.quick) for _ in range(3)]
     await d.wire.release()
     for call in calls:
         await d.wait(call)
     d.owed = False
     # An id has to come back, so long ones make any agent fill its pipe.
-    d.wire.stop_reading(d.connection.limits.replay_settle_seconds)
+    d.wire.stop_reading(d.limits.replay_settle_seconds)
     calls = [await d.send_as(f"{n}{'x' * 16 * KIB}", "transport.slow-reader") for n in range(24)]
     for call in calls:
         await d.wait(call)
@@ -116,9 +113,7 @@ async def framing(d: Driver) -> None:
         ([b"42\n", b"null\n"], "survives-non-message"),
         ([batch], "survives-non-message"),
     ):
-        for line in lines:
-            await d.connection.send_raw(line)
-        await d.ping(f"transport.{purpose}")
+        await d.outlives(f"transport.{purpose}", *lines)
 
 
 async def logout(d: Driver) -> None:

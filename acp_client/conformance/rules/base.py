@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 import attrs
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
-from ..events import Event, Exchange
-from ..raw import is_absolute, show
-from ..schemas import Validated
-from ..transcript import Medium, Transcript
+from ..traffic.events import Event, Exchange
+from ..traffic.raw import is_absolute, show
+from ..traffic.schemas import Validated
+from ..traffic.transcript import Medium, Transcript
 
 Level = Literal["must", "should", "note"]
 LEVELS: tuple[Level, ...] = ("must", "should", "note")
@@ -139,6 +139,7 @@ class Area:
         def check(t: Transcript) -> Findings:
             for call in t.probed(f"{self.name}.{name}"):
                 yield call.last, call.response is None and call.outcome
+            yield from t.facts.get(f"{self.name}.{name}", ())
 
         self.add(level, name, text, check, **scope)
 

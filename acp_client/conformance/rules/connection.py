@@ -1,10 +1,10 @@
 """Initialization and sign-in."""
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS
-from ..credentials import KEY
-from ..events import Event
-from ..raw import Json, dig, objects, show, string, strings
-from ..transcript import Transcript, body_version
+from ..traffic.credentials import KEY
+from ..traffic.events import Event
+from ..traffic.raw import Json, dig, objects, show, string, strings
+from ..traffic.transcript import Transcript, body_version
 from .base import LINES, ORDERED, Area, Findings, repeated
 
 initialize = Area("initialize", page="initialization")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from urllib.parse import SplitResult, urlsplit
 
 from ...agents.entry import is_local_http
-from ..credentials import IN_URL
-from ..events import Event
-from ..raw import Json, items, obj, show, string, strings
-from ..transcript import Transcript, id_key
+from ..traffic.credentials import IN_URL
+from ..traffic.events import Event
+from ..traffic.raw import Json, items, obj, show, string, strings
+from ..traffic.transcript import Transcript, id_key
 from .base import Area, Findings
 
 elicitation = Area("elicitation", page="elicitation")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..events import Event, Exchange
-from ..raw import is_absolute, is_inside, items, show, string
-from ..transcript import Transcript
+from ..traffic.events import Event, Exchange
+from ..traffic.raw import is_absolute, is_inside, items, show, string
+from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative
 from .tools import contents
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS, REQUEST_CANCELLED
-from ..events import AGENT_KINDS, TOOL_KINDS, USER_KINDS, Event, Turn
-from ..raw import dig, objects, show, string, strings
-from ..transcript import Transcript, id_key
+from ..traffic.events import AGENT_KINDS, TOOL_KINDS, USER_KINDS, Event, Turn
+from ..traffic.raw import dig, objects, show, string, strings
+from ..traffic.transcript import Transcript, id_key
 from .base import ORDERED, Area, Findings, relative
 from .elicitation import CREATE
 from .tools import FINAL, PERMISSION, contents

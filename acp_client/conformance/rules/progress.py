@@ -1,7 +1,7 @@
 """Plans, usage, notices and compaction."""
 
-from ..raw import dig, obj, objects, show, string, strings
-from ..transcript import Transcript
+from ..traffic.raw import dig, obj, objects, show, string, strings
+from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative
 
 plan = Area("plan", page="agent-plan")

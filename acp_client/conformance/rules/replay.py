@@ -6,9 +6,9 @@ In v2 a load is a resume with `replayFrom`.
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS, NOT_FOUND
-from ..events import AGENT_KINDS, HISTORY_KINDS, TOOL_KINDS, USER_KINDS, Event, Replay, Turn
-from ..raw import show, string, strings
-from ..transcript import Transcript
+from ..traffic.events import AGENT_KINDS, HISTORY_KINDS, TOOL_KINDS, USER_KINDS, Event, Replay, Turn
+from ..traffic.raw import show, string, strings
+from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Findings
 
 load = Area("load", page="session-setup", needs="load")

@@ -4,10 +4,10 @@ import re
 
 from ...errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, NOT_FOUND
 from ...protocol import wire
-from ..events import Event
-from ..raw import Json, dig, obj, show, string
-from ..schemas import update_kinds
-from ..transcript import Transcript, id_key
+from ..traffic.events import Event
+from ..traffic.raw import Json, dig, obj, show, string
+from ..traffic.schemas import update_kinds
+from ..traffic.transcript import Transcript, id_key
 from .base import Area, Findings, problem_in, validated
 
 rpc = Area("rpc", page="overview")

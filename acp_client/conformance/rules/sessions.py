@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS, NOT_FOUND
-from ..events import HISTORY_KINDS, Event
-from ..raw import Json, dig, is_inside, items, objects, show, string, strings
-from ..transcript import Transcript
+from ..traffic.events import HISTORY_KINDS, Event
+from ..traffic.raw import Json, dig, is_inside, items, objects, show, string, strings
+from ..traffic.transcript import Transcript
 from .base import LINES, ORDERED, Area, Fault, Findings, relative, repeated
 
 session = Area("session", page="session-setup")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS
-from ..events import Event
-from ..raw import Json, dig, obj, objects, show, string, strings
-from ..transcript import Transcript
+from ..traffic.events import Event
+from ..traffic.raw import Json, dig, obj, objects, show, string, strings
+from ..traffic.transcript import Transcript
 from .base import Area, Findings, repeated
 
 mode = Area("mode", page="session-modes", only=1)

@@ -1,9 +1,9 @@
 """Child sessions: how they are announced, related and stopped."""
 
 from ...errors import INVALID_PARAMS
-from ..events import Event
-from ..raw import dig, items, show, string
-from ..transcript import Transcript
+from ..traffic.events import Event
+from ..traffic.raw import dig, items, show, string
+from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Fault, Findings, relative
 from .sessions import listed
 from .tools import contents

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from ..events import TOOL_KINDS, Event, Exchange
-from ..raw import Json, dig, obj, objects, show, string, strings
-from ..transcript import Transcript
+from ..traffic.events import TOOL_KINDS, Event, Exchange
+from ..traffic.raw import Json, dig, obj, objects, show, string, strings
+from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative, repeated
 
 tool = Area("tool", page="tool-calls")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from ...errors import INVALID_REQUEST
-from ..events import NOT_JSON, Event, parse
-from ..raw import dig
-from ..transcript import Transcript
+from ..traffic.events import NOT_JSON, Event, parse
+from ..traffic.raw import dig
+from ..traffic.transcript import Transcript
 from .base import LINES, PROCESS, Area, Findings
 
 transport = Area("transport", page="transports")

@@ -4,9 +4,9 @@ import base64
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS
-from ..events import AGENT_KINDS, OUTPUT_KINDS, THOUGHT_KINDS, USER_KINDS, Event, Turn
-from ..raw import dig, show, string
-from ..transcript import Transcript
+from ..traffic.events import AGENT_KINDS, OUTPUT_KINDS, THOUGHT_KINDS, USER_KINDS, Event, Turn
+from ..traffic.raw import dig, show, string
+from ..traffic.transcript import Transcript
 from .base import Area, Fault, Findings
 
 prompt = Area("prompt", page="prompt-turn")

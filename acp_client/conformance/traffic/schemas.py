@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ..errors import ConfigError
-from ..protocol import wire
+from ...errors import ConfigError
+from ...protocol import wire
 from .events import Event
 from .raw import Json, obj, show
 from .transcript import Transcript, body_version

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, Self
 
 import attrs
 
-from ..base.version import __version__
-from .rules import LEVELS, Level
-
-FORMAT = "acp-client-conformance"
-VERSION = 1
+from ..rules import LEVELS, Level
 
 Verdict = Literal["pass", "fail", "not_applicable", "not_exercised"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "fail", "not_applicable", "not_exercised")
@@ -90,6 +85,22 @@ class RuleResult:
         return "\n".join([*lines, f"Advice: {self.advice}"])
 
 
+@attrs.frozen(kw_only=True)
+class Failure:
+    """One place where traffic breaks a rule."""
+
+    index: int
+    """The position of its line among the records, from 0."""
+    rule: str
+    level: Level
+    side: str
+    message: str
+    field: str
+    summary: str
+    advice: str
+    url: str
+
+
 @attrs.frozen
 class ProbeResult:
     name: str
@@ -118,7 +129,7 @@ class Measures:
 
 
 @attrs.frozen(kw_only=True)
-class Report:
+class Results:
     agent: str
     """The name and version that the agent gave."""
     protocol_version: int
@@ -168,22 +179,7 @@ class Report:
         scope = " as far as this traffic goes" * self.partial
         return f"Conformant{strictness}{scope}{', but for the failures in the baseline' * excused}."
 
-    def with_baseline(self, known: Collection[str]) -> Report:
+    def with_baseline(self, known: Collection[str]) -> Self:
         """Mark the rules whose failures are known. A baseline never excuses a blocker."""
         marked = tuple(attrs.evolve(result, known=result.id in known) for result in self.rules)
         return attrs.evolve(self, rules=marked)
-
-    def to_json(self) -> str:
-        head = {"format": FORMAT, "version": VERSION, "harness": __version__}
-        verdict = {"conformant": self.conformant, "counts": self.counts}
-        return json.dumps(head | verdict | attrs.asdict(self), indent=1) + "\n"
-
-    def to_junit(self) -> str:
-        from .junit import render
-
-        return render(self)
-
-    def to_html(self) -> str:
-        from .page import render
-
-        return render(self)

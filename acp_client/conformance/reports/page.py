@@ -3,7 +3,7 @@
 from html import escape
 from itertools import groupby
 
-from .report import VERDICTS, Evidence, Report, RuleResult
+from .results import VERDICTS, Evidence, Results, RuleResult
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: #777f8a; --pass: #1a8a45; --fail: #d1242f;
@@ -32,7 +32,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LANES = {"client": 14, "agent": 38}
 
 
-def render(report: Report) -> str:
+def render(report: Results) -> str:
     title = escape(f"{report.agent}, ACP v{report.protocol_version}")
     counts = "".join(
         f'<div class="{v}"><b>{report.counts[v]}</b>{_words(v)}</div>' for v in VERDICTS

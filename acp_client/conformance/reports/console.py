@@ -6,14 +6,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .report import VERDICTS, Report, RuleResult, counted
+from .results import VERDICTS, Results, RuleResult, counted
 
 _LEVELS = {"must": "bold red", "should": "yellow", "note": "cyan"}
 _VERDICTS = {"pass": "green", "fail": "red", "not_applicable": "dim", "not_exercised": "dim"}
 _SHOWN_CHARACTERS = 240
 
 
-def show(report: Report, console: Console, *, verbose: bool = False) -> None:
+def show(report: Results, console: Console, *, verbose: bool = False) -> None:
     title = f"{report.agent}, ACP v{report.protocol_version}, {report.transport}"
     console.print(Text(title, "bold"), end="\n\n")
     if verbose or not report.blockers:
@@ -44,7 +44,7 @@ def show(report: Report, console: Console, *, verbose: bool = False) -> None:
         console.print(Text(blocker, "red"), soft_wrap=True)
 
 
-def _areas(report: Report) -> Text:
+def _areas(report: Results) -> Text:
     marks = {"pass": ".", "fail": "F", "not_applicable": "-", "not_exercised": "?"}
     text = Text()
     for area, results in groupby(report.rules, lambda result: result.id.partition(".")[0]):
@@ -56,7 +56,7 @@ def _areas(report: Report) -> Text:
     return text.append("(. pass, F fail, - not applicable, ? not exercised)", "dim")
 
 
-def _every_rule(report: Report) -> Table:
+def _every_rule(report: Results) -> Table:
     table = Table(box=None, show_header=False, pad_edge=False)
     for no_wrap in (True, True, False):
         table.add_column(no_wrap=no_wrap)

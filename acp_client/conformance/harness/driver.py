@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,21 +16,20 @@ import attrs
 import orjson
 import trio
 
-from ..base.limits import MIB
-from ..base.timeouts import Timeouts
-from ..base.version import __version__
-from ..errors import AcpError, ConnectionClosed
-from ..rpc.call import Call
-from ..rpc.clock import Reason
-from ..rpc.connection import Connection, Direction
-from ..transport.agent_process import AgentProcess
-from .events import Event, Exchange, Turn
-from .raw import Json, string
-from .rules.base import Fault
+from ...base.limits import KIB, MIB, Limits
+from ...base.timeouts import Setting, Timeouts
+from ...base.version import __version__
+from ...errors import AcpError, ConnectionClosed
+from ...rpc.connection import Connection
+from ...rpc.framing import encode
+from ...transport.agent_process import AgentProcess
+from ..rules.base import Fault
+from ..traffic.events import Event, Exchange, Turn
+from ..traffic.raw import Json, string
+from ..traffic.transcript import Transcript
 from .settings import CheckOptions, Prompts
 from .stage import Stage
 from .tamper import Tampered
-from .transcript import Transcript
 
 INPUT_FILE = "hello.txt"
 NO_SUCH = "acp-client-check-no-such-thing"
@@ -62,7 +61,7 @@ class Abandoned(Exception):
 def _echoing() -> Iterator[None]:
     try:
         yield
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise Abandoned(f"A value from the agent cannot be sent back to it: {error}") from None
 
 
@@ -73,25 +72,9 @@ class Setup:
     options: CheckOptions
     version: int
     timeouts: Timeouts
-    quick: Timeouts
-    """For what takes an agent no work."""
-
-
-class _Awaited(Call):
-    """Holds a request's timer, which in a v2 turn outlasts the response."""
-
-    wake: Callable[[], object]
-    expired = ""
-
-    def answered(self, result: Any) -> None:
-        pass  # the transcript has it
-
-    def failed(self, error: AcpError) -> None:
-        pass
-
-    def expire(self, reason: Reason) -> None:
-        self.expired = f"nothing came for {self.silence:g} s ({self.timeouts.silence})"
-        self.wake()
+    quick: Setting
+    """The silence allowed for what takes an agent no work."""
+    limits: Limits
 
 
 class Driver:
@@ -102,36 +85,43 @@ class Driver:
         self.setup = setup
         self.version = setup.version
         self.prompts = setup.options.get("prompts") or Prompts()
+        self.limits = setup.limits
         self.connection = connection
         self.wire = connection.transport
         inner = self.wire.inner
         self.process = inner if isinstance(inner, AgentProcess) else None
         self.t = transcript
         self.folder = folder
-        self.stage = Stage(connection, transcript, folder, setup.options)
+        self.stage = Stage(connection, self.wire, transcript, folder, setup.options)
         self.owed = True
         """Cleared by a probe before it sends what an agent need not survive."""
         self.created: list[str] = []
         self.flooded = ""
         """Says so, if the agent sent more than a transcript keeps."""
         self._bytes = 0
-        self._timers: dict[Exchange, _Awaited] = {}
+        self._patience: dict[Exchange, Setting] = {}
+        self._heard_at = 0.0
         self._changed = trio.lowlevel.ParkingLot()
         self._started_at = trio.current_time()
         connection.add_tap(self._tap)
-        connection.on_close.append(self._wake)
+        self.wire.cleanups.append(self._closed)
         transcript.secrets.update(self.wire.secrets)
 
-    def _tap(self, direction: Direction, line: bytes) -> None:
+    def _tap(self, direction: str, line: bytes) -> None:
         self._bytes += len(line)
         if len(self.t.events) < MOST_LINES and self._bytes <= _MOST_BYTES:
-            self.t.add(trio.current_time() - self._started_at, direction == "in", line)
-            self._wake()
+            event = self.t.add(self._now(), direction == "in", line)
+            if event.form == "response" or (event.inbound and event.form != "junk"):
+                self._heard_at = event.t
+            self._changed.unpark_all()
         elif not self.flooded:
             self.flooded = f"The traffic passed {MOST_LINES:,} lines or {_MOST_BYTES // MIB} MiB."
-            self.connection.close(ConnectionClosed(self.flooded))
+            self.wire.break_off(self.flooded)
 
-    def _wake(self) -> None:
+    def _now(self) -> float:
+        return trio.current_time() - self._started_at
+
+    async def _closed(self) -> None:
         self._changed.unpark_all()
 
     def note(self, rule: str, fault: Fault, event: Event | None = None) -> None:
@@ -147,70 +137,95 @@ class Driver:
 
     async def settle(self) -> None:
         """Leave time for what should not come."""
-        await trio.sleep(self.connection.limits.replay_settle_seconds)
+        await trio.sleep(self.limits.replay_settle_seconds)
 
-    def notify(self, method: str, params: Json) -> None:
+    async def notify(self, method: str, params: Json) -> None:
         with _echoing():
-            self.connection.post(method, params)
+            await self.connection.notify(method, params)
 
-    def send(
-        self, method: str, params: Any, purpose: str = "step", timeouts: Timeouts | None = None
+    async def send(
+        self, method: str, params: Any, purpose: str = "step", silence: Setting | None = None
     ) -> Exchange:
         """`purpose` is the id of the rule that the request is for, if there is one."""
+
+        async def request() -> None:
+            # The transcript has the answer. The timer is ours, since a v2 turn outlasts that.
+            with suppress(AcpError):
+                await self.connection.request(
+                    method, params, timeout_ms=math.inf, deadline_ms=math.inf
+                )
+
         self._check_open()
-        usual = Timeouts(self.setup.timeouts.silence)  # the deadline is for the whole probe
-        call = _Awaited(self.connection, method, timeouts or usual, None)
-        call.wake = self._wake
         with _echoing():
-            self.connection.begin(call, params)
-        exchange = self._label(purpose)
-        self._timers[exchange] = call
-        return exchange
+            encode(params, self.limits.max_message_bytes - KIB)
+        count = len(self.t.sent)
+        self.wire.tasks.start_soon(request)
+        await self.until(lambda: len(self.t.sent) > count, math.inf)
+        return self._label(count, purpose, silence or self.setup.timeouts.silence)
 
     async def send_as(self, request_id: object, purpose: str, end: bytes = b"\n") -> Exchange:
         """Send a ping with an id, or a line end, of the probe's choosing."""
         self._check_open()
         ping = {"jsonrpc": "2.0", "id": request_id, "method": PING, "params": {}}
+        count = len(self.t.sent)
         await self.connection.send_raw(orjson.dumps(ping) + end)
-        return self._label(purpose)
+        return self._label(count, purpose, self.setup.quick)
 
-    def _label(self, purpose: str) -> Exchange:
-        self._check_open()
-        exchange = self.t.sent[-1]
+    def _label(self, position: int, purpose: str, silence: Setting) -> Exchange:
+        if len(self.t.sent) <= position:
+            raise Abandoned(str(self.connection.error))
+        exchange = self.t.sent[position]
         exchange.purpose, exchange.owed = purpose, self.owed
+        self._patience[exchange] = silence
         return exchange
 
     def _check_open(self) -> None:
         if self.connection.error is not None:
             raise Abandoned(str(self.connection.error))
 
+    async def _outlasts(self, call: Exchange, is_done: Callable[[], object]) -> bool:
+        """Wait for `is_done`, and say whether the agent fell silent or left before that."""
+        limit = self._patience[call].seconds
+        while not is_done():
+            left = max(call.request.t, self._heard_at) + limit - self._now()
+            if self.connection.error or (left <= 0 and not self.stage.is_serving):
+                return True
+            await self.until(is_done, left if left > 0 else limit)
+        return False
+
     async def wait(self, call: Exchange, is_done: Callable[[], object] | None = None) -> Exchange:
-        """Wait for a response, or for `is_done`, under the request's timer."""
-        done, timer = is_done or (lambda: call.response), self._timers.pop(call, None)
-        if timer is None:
-            limit = self.setup.quick.silence
-            await self.until(done, limit.seconds)
-            why = f"nothing came within {limit.seconds:g} s ({limit})"
-        else:
-            await self.until(lambda: done() or timer.expired, math.inf)
-            self.connection.finish(timer)
-            why = timer.expired
-        if not done():
-            self.give_up(call, why)
+        """Wait for a response, or for `is_done`, for as long as the agent is not silent."""
+        if await self._outlasts(call, is_done or (lambda: call.response)):
+            limit = self._patience[call]
+            self.give_up(call, f"nothing came for {limit.seconds:g} s ({limit})")
         return call
 
     def give_up(self, call: Exchange, why: str) -> NoReturn:
         closed = self.connection.error
         call.given_up = "the connection ended" if closed else why
         what = "The turn did not end" if call.response else f"{call.method} got no response"
-        raise Abandoned(f"{what}: {call.given_up}.\n{closed or self.connection.describe()}".strip())
+        raise Abandoned(f"{what}: {call.given_up}.\n{closed or self.wire.describe()}".strip())
 
     async def call(self, method: str, params: Any, purpose: str = "step") -> Exchange:
-        return await self.wait(self.send(method, params, purpose))
+        return await self.wait(await self.send(method, params, purpose))
 
     async def ping(self, purpose: str = "step", **params: Any) -> Exchange:
         """Send a custom request. Any response shows that the agent has read this far."""
-        return await self.wait(self.send(PING, params, purpose, self.setup.quick))
+        return await self.wait(await self.send(PING, params, purpose, self.setup.quick))
+
+    async def outlives(self, purpose: str, *inputs: bytes | tuple[str, Json]) -> None:
+        """Send odd lines or notifications, then a ping, which the agent may not live to get."""
+        self._check_open()
+        count = len(self.t.sent)
+        try:
+            for each in inputs:
+                raw = self.connection.send_raw
+                await (raw(each) if isinstance(each, bytes) else self.notify(*each))
+            await self.ping(purpose)
+        except (Abandoned, ConnectionClosed):
+            if len(self.t.sent) == count:
+                self.note(purpose, "The connection ended after this.")
+            raise
 
     def greeting(self, capabilities: Json | None = None) -> Json:
         """Serve the capabilities, and return the `initialize` params that advertise them."""
@@ -221,8 +236,8 @@ class Driver:
         return {"protocolVersion": 2, "info": INFO, "capabilities": offered}
 
     async def hello(self, params: Json, purpose: str) -> Exchange:
-        startup = Timeouts(self.setup.timeouts.startup)
-        return await self.wait(self.send("initialize", params, purpose, startup))
+        startup = self.setup.timeouts.startup
+        return await self.wait(await self.send("initialize", params, purpose, startup))
 
     async def initialize(
         self, params: Json | None = None, purpose: str = "initialize.succeeds"
@@ -279,11 +294,11 @@ class Driver:
         text = text.replace("{dir}", str(self.stage.folders.get(session, self.folder)))
         return {"sessionId": session, "prompt": [{"type": "text", "text": text}, *blocks], **extra}
 
-    def begin(
+    async def begin(
         self, session: str, text: str, purpose: str = "step", *blocks: Json, **extra: Any
     ) -> Turn:
         params = self.prompt_params(session, text, *blocks, **extra)
-        self.send("session/prompt", params, purpose, Timeouts(self.setup.timeouts.tool))
+        await self.send("session/prompt", params, purpose, self.setup.timeouts.tool)
         return self.t.turns[-1]
 
     async def finish(self, turn: Turn) -> Turn:
@@ -293,10 +308,11 @@ class Driver:
     async def turn(
         self, session: str, text: str, purpose: str = "step", *blocks: Json, **extra: Any
     ) -> Turn:
-        return await self.finish(self.begin(session, text, purpose, *blocks, **extra))
+        return await self.finish(await self.begin(session, text, purpose, *blocks, **extra))
 
     async def during(self, turn: Turn, is_ready: Callable[[], object], seconds: float) -> bool:
         """Wait for a moment in a turn, and say whether the turn is still running."""
-        timer = self._timers[turn.call]
-        await self.until(lambda: turn.end or timer.expired or is_ready(), seconds)
-        return not (turn.end or timer.expired or self.connection.error)
+        with trio.move_on_after(seconds):
+            if await self._outlasts(turn.call, lambda: turn.end or is_ready()):
+                return False
+        return not (turn.end or self.connection.error)

@@ -5,10 +5,10 @@ from contextlib import suppress
 import psutil
 import trio
 
-from ..base.text import excerpt
-from ..base.threads import poll
-from ..process.listing import Member, census
-from ..transport.agent_process import AgentProcess
+from ...base.text import excerpt
+from ...base.threads import poll
+from ...process.listing import Member, census
+from ...transport.agent_process import AgentProcess
 from .driver import Abandoned, Driver
 
 _PATIENCE = 5  # times a client's wait: several agents share the machine, and some need 5 s alone
@@ -21,7 +21,7 @@ async def tidy(d: Driver) -> None:
         with suppress(Abandoned):
             for session in dict.fromkeys(d.created):
                 await d.wait(
-                    d.send("session/delete", {"sessionId": session}, "step", d.setup.quick)
+                    await d.send("session/delete", {"sessionId": session}, "step", d.setup.quick)
                 )
 
 
@@ -38,7 +38,7 @@ async def shut_down(d: Driver, *, abandoned: bool) -> None:
                 with d.wire.hiding_the_end():
                     await _close_input(d, process)
                 if process.returncode is not None:  # take its last output
-                    await d.until(lambda: False, d.connection.limits.exit_status_seconds)
+                    await d.until(lambda: False, d.limits.exit_status_seconds)
         elif d.owed and process.returncode is not None:
             d.note("process.stays-up", process.describe())
     if d.t.received and (d.connection.error is not None or not d.wire.mid_line):
@@ -51,7 +51,7 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
     in_turn = any(turn.end is None and turn.call.purpose == "step" for turn in d.t.turns)
     family = _family(await census(), process.pid, [])
     process.close_input()
-    seconds = _PATIENCE * d.connection.limits.exit_seconds
+    seconds = _PATIENCE * d.limits.exit_seconds
     with trio.move_on_after(seconds):
         await poll(lambda: process.returncode is not None)
     code = process.returncode
@@ -63,7 +63,7 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
         d.note("process.exit-status", code != 0 and process.describe())
     left = _family(await census(), process.pid, family)
     # A child that is merely slower than its parent to see its own input end is no leftover.
-    with trio.move_on_after(d.connection.limits.exit_status_seconds):
+    with trio.move_on_after(d.limits.exit_status_seconds):
         await poll(lambda: not any(member.is_alive() for member in left))
     names = [_name(member) for member in left if member.is_alive()]
     if family:

@@ -1,14 +1,17 @@
-"""A transport around another, which can read slowly and choose where writes are cut."""
+"""A transport around another, which can read slowly and choose where writes are cut.
+
+It lives as long as the connection, so it also holds what must end with that.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import trio
 
-from ..base.limits import Limits
-from ..errors import ConnectionClosed
-from ..transport.base import Transport
+from ...base.limits import Limits
+from ...errors import ConnectionClosed
+from ...transport.base import Transport
 
 _BETWEEN_PIECES_SECONDS = 0.05
 
@@ -19,6 +22,10 @@ class Tampered(Transport):
         self.secrets = inner.secrets
         self.mid_line = False
         """Whether the input so far stops short of a newline."""
+        self.tasks: trio.Nursery
+        self.limits: Limits
+        self.cleanups: list[Callable[[], Awaitable[None]]] = []
+        self._broken = ""
         self._deaf_until = -math.inf
         self._gathered: bytearray | None = None
         self._hiding: trio.Event | None = None
@@ -33,6 +40,10 @@ class Tampered(Transport):
         finally:
             self._hiding = None
             hiding.set()
+
+    def break_off(self, why: str) -> None:
+        """End the connection at its next read."""
+        self._broken = why
 
     def stop_reading(self, seconds: float) -> None:
         self._deaf_until = trio.current_time() + seconds
@@ -55,9 +66,12 @@ class Tampered(Transport):
             await self.inner.wait_writable()
 
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
+        self.tasks, self.limits = tasks, limits
         await self.inner.start(tasks, limits)
 
     def read_nowait(self) -> bytes:
+        if self._broken:
+            raise ConnectionClosed(self._broken)
         if trio.current_time() < self._deaf_until:
             return b""
         try:
@@ -75,7 +89,8 @@ class Tampered(Transport):
         if self._hiding is not None and self._has_ended:
             await self._hiding.wait()
         await trio.sleep_until(self._deaf_until)
-        await self.inner.wait_readable()
+        if not self._broken:
+            await self.inner.wait_readable()
 
     def write_nowait(self, data: bytes | memoryview) -> int:
         if self._gathered is None:
@@ -87,7 +102,9 @@ class Tampered(Transport):
         await self.inner.wait_writable()
 
     async def aclose(self) -> None:
-        await self.inner.aclose()
+        async with trio.open_nursery() as nursery:
+            for cleanup in (*self.cleanups, self.inner.aclose):
+                nursery.start_soon(cleanup)
 
     def describe(self) -> str:
         return self.inner.describe()

@@ -4,7 +4,7 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ..base.text import excerpt
+from ...base.text import excerpt
 
 Json = dict[str, Any]
 

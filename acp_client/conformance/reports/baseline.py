@@ -5,11 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from ..base.text import excerpt
-from ..errors import ConfigError
-from ..options import StrPath
-from .report import Report
-from .rules import RULES
+from ...base.text import excerpt
+from ...errors import ConfigError
+from ...options import StrPath
+from ..rules import RULES
+from .results import Results
 
 VERSION = 1
 
@@ -44,7 +44,7 @@ def read_baseline(path: StrPath) -> frozenset[str]:
     return frozenset(known)
 
 
-def write_baseline(path: StrPath, report: Report) -> None:
+def write_baseline(path: StrPath, report: Results) -> None:
     """Save the report's failures as the known ones."""
     if report.blockers:
         raise ConfigError("The agent could not be judged, so no baseline was written.")

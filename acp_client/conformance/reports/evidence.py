@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from ..base.text import MASK, mask, printable
-from ..recording import Masker as Masker
-from .credentials import IN_URL, KEY
-from .events import Event
-from .report import Evidence, Line
-from .transcript import Transcript
+from ...base.text import MASK, mask, printable
+from ...recording import Masker as Masker
+from ..traffic.credentials import IN_URL, KEY
+from ..traffic.events import Event
+from ..traffic.transcript import Transcript
+from .results import Evidence, Line
 
 _BEFORE, _AFTER = 6, 2
 _LINE_CHARACTERS = 1200

@@ -6,27 +6,27 @@ scratch folder, no choice outlasts its request, and no URL is opened.
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal
 
-import attrs
 import trio
 
-from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
-from ..host.files import FileService, LocalFiles
-from ..host.terminals import TerminalService
-from ..host.threads import FileThreads
-from ..host.workspace import Workspace
-from ..rpc.connection import Connection
-from ..rpc.handler import Handler
-from .raw import Json, dig, is_on, items, obj, objects, string, strings
-from .rules.elicitation import CREATE
-from .rules.tools import PERMISSION, reports, subject_of
+from ...errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from ...host.files import FileService, LocalFiles
+from ...host.terminals import TerminalService
+from ...host.threads import FileThreads
+from ...host.workspace import Workspace
+from ...rpc.connection import Connection
+from ..rules.elicitation import CREATE
+from ..rules.tools import PERMISSION, reports, subject_of
+from ..traffic.raw import Json, dig, is_on, items, obj, objects, string, strings
+from ..traffic.transcript import Transcript
 from .settings import CheckOptions
-from .transcript import Transcript
+from .tamper import Tampered
 
 Answer = Literal["approve", "refuse", "cancel", "error", "unknown", "hold"]
 
@@ -40,7 +40,12 @@ _BLANKS: Json = {"string": "red", "number": 1, "integer": 1, "boolean": False, "
 
 class Stage:
     def __init__(
-        self, connection: Connection, transcript: Transcript, folder: Path, options: CheckOptions
+        self,
+        connection: Connection,
+        wire: Tampered,
+        transcript: Transcript,
+        folder: Path,
+        options: CheckOptions,
     ) -> None:
         self.permission: Answer = "approve"
         self.elicitation: Answer = "refuse"
@@ -51,18 +56,25 @@ class Stage:
         """Sessions where writing `OUTPUT_FILE` was asked about, and not approved."""
         self.folders: dict[str, Path] = {}
         self._connection = connection
+        self._wire = wire
+        self._serving = 0
         self._transcript = transcript
         self._folder = folder
         self._options = options
         self._released = trio.Event()
-        self._serve(PERMISSION, Handler(self._permit, math.inf, _CANCELLED))
+        self._serve(PERMISSION, self._permit)
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether the agent is waiting for us, and so owes no message."""
+        return self._serving > 0
 
     def offer(self, capabilities: Json, environment: dict[str, str] | None) -> None:
         """Serve what `capabilities` advertise. Anything else gets -32601."""
-        connection, limits = self._connection, self._connection.limits
+        limits = self._wire.limits
         if capabilities.get("elicitation"):
-            self._serve(CREATE, Handler(self._elicit, math.inf, _DISMISSED))
-        handlers: dict[str, Handler] = {}
+            self._serve(CREATE, self._elicit)
+        handlers: dict[str, Any] = {}
         if is_on(dig(capabilities, "fs.readTextFile")):
             files = LocalFiles(read_only=not dig(capabilities, "fs.writeTextFile"))
             service = FileService(files, self._workspace, FileThreads(limits), limits)
@@ -70,12 +82,12 @@ class Stage:
             service.missing_reads_empty = True
             handlers |= service.handlers()
         if capabilities.get("terminal"):
-            tasks = connection.tasks
+            tasks = self._wire.tasks
             terminals = TerminalService(True, self._workspace, tasks, limits, environment)
-            connection.cleanups.append(terminals.aclose)
+            self._wire.cleanups.append(terminals.aclose)
             handlers |= terminals.handlers()
         for method, handler in handlers.items():
-            self._serve(method, attrs.evolve(handler, function=self._guarded(handler.function)))
+            self._serve(method, self._guarded(handler.function))
 
     def stop_holding(self) -> None:
         """Answer further requests as cancelled, where they would have been held."""
@@ -89,8 +101,19 @@ class Stage:
         self._released.set()
         self._released = trio.Event()
 
-    def _serve(self, method: str, handler: Handler) -> None:
-        self._connection.server.handlers[method] = handler
+    def _serve(self, method: str, function: Callable[[Any], Any]) -> None:
+        async def counted(answer: Awaitable[Any]) -> Any:
+            self._serving += 1
+            try:
+                return await answer
+            finally:
+                self._serving -= 1
+
+        def serve(params: Any) -> Any:
+            answer = function(params)
+            return counted(answer) if inspect.isawaitable(answer) else answer
+
+        self._connection.add_handler(method, serve, timeout_ms=math.inf)
 
     def _workspace(self, params: Any) -> Workspace:
         session = string(dig(params, "sessionId"))

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
-from ..base.limits import Limits
-from ..base.timeouts import TimerOptions, check_names
-from ..options import StrPath, check_version
-from ..transport.base import Transport
-from .rules import LEVELS, Level
-from .schemas import require_jsonschema
+from ...base.limits import Limits
+from ...base.timeouts import TimerOptions, check_names
+from ...options import StrPath, check_version
+from ...transport.base import Transport
+from ..reports.results import ProbeResult
+from ..rules import LEVELS, Level
+from ..traffic.schemas import require_jsonschema
 
 if TYPE_CHECKING:
-    from ..agents.config import Config
-    from .report import ProbeResult
+    from ...agents.config import Config
 
 Target: TypeAlias = "Sequence[StrPath] | str | Callable[[], Transport]"
 """An argv list, a configured name, a URL, or a function that makes a transport for each probe."""

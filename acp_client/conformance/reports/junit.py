@@ -3,12 +3,12 @@
 import re
 from xml.etree import ElementTree
 
-from .report import Report
+from .results import Results
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def render(report: Report) -> str:
+def render(report: Results) -> str:
     name = f"ACP v{report.protocol_version} conformance of {report.agent}"
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=name, time=f"{report.seconds:.3f}")

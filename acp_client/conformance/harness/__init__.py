@@ -1,0 +1,1 @@
+"""The client that probes drive an agent with."""

@@ -1,0 +1,1 @@
+"""Traffic as data that rules can read. No I/O, and no judgement."""
