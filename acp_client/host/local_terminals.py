@@ -8,6 +8,7 @@ import trio
 from ..base.limits import Limits
 from ..process.command import environment_for
 from ..process.pipes import Pipe
+from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree
 from .terminal import Terminal
 
@@ -16,18 +17,23 @@ class LocalTerminals:
     """The `Terminals` that `terminals=True` stands for."""
 
     def __init__(
-        self, tasks: trio.Nursery, limits: Limits, environment: Mapping[str, str] | None
+        self,
+        tasks: trio.Nursery,
+        limits: Limits,
+        environment: Mapping[str, str] | None,
+        sandbox: Sandbox | None = None,
     ) -> None:
         self._tasks = tasks
         self._limits = limits
         self._environment = environment
+        self._sandbox = sandbox
         self._trees: dict[Terminal, ProcessTree] = {}
         self._pipes: dict[Terminal, Pipe] = {}
 
     async def start(self, terminal: Terminal) -> None:
         cwd = str(terminal.cwd)
         environment = environment_for({"PWD": cwd, **terminal.env}, base=self._environment)
-        tree = self._trees[terminal] = ProcessTree(self._limits)
+        tree = self._trees[terminal] = ProcessTree(self._limits, self._sandbox)
         try:
             popen = await tree.start(
                 terminal.argv, cwd, environment, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT

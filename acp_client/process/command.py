@@ -87,6 +87,16 @@ def _places(program: str, cwd: str | None, environment: Mapping[str, str]) -> li
     return [Path(cwd or "", folder, program) for folder in folders]
 
 
+def check_runnable(program: str, cwd: str | None, environment: Mapping[str, str]) -> Path:
+    """Find `program`, or raise what running it would. For when another program is to run it."""
+    for place in _places(program, cwd, environment):
+        if os.path.isfile(place) and os.access(place, os.X_OK):
+            interpreter = re.match(rb"#![ \t]*([^ \t\n]+)", _first_line(place))
+            if not interpreter or os.access(Path(cwd or "", os.fsdecode(interpreter[1])), os.X_OK):
+                return place.absolute()
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+
+
 def resolve_for_windows(
     argv: Sequence[str], cwd: str | None, environment: Mapping[str, str]
 ) -> list[str]:
@@ -158,12 +168,16 @@ def explain_failure(
     return f"Could not start {excerpt(shown, 1000)!r}: {excerpt(reason, 8000)}."
 
 
-def _interpreter_problem(program: Path) -> str:
+def _first_line(program: Path) -> bytes:
     try:
         with program.open("rb") as file:
-            line = file.readline(512)
+            return file.readline(512)
     except OSError:
-        line = b""
+        return b""
+
+
+def _interpreter_problem(program: Path) -> str:
+    line = _first_line(program)
     if not line.startswith(b"#!") or not line[2:].split():
         return "is missing. It may have been built for another system"
     if line.endswith(b"\r\n"):

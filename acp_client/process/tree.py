@@ -18,9 +18,9 @@ import trio
 
 from ..base.limits import Limits
 from ..base.threads import in_thread, poll
-from ..errors import AgentNotStarted
-from .command import explain_failure, resolve_for_windows, windows_command_line
 from .listing import MARKER, Member, census
+from .sandbox import Sandbox
+from .spawn import spawn
 
 _CENSUS_SECONDS = 5  # reading the environment of a process that is stuck in the kernel can block
 
@@ -38,8 +38,10 @@ def signal_name(returncode: int) -> str | None:
 class ProcessTree:
     """One command and its descendants. Call `stop` however `start` ended."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, sandbox: Sandbox | None = None) -> None:
         self._limits = limits
+        self._sandbox = sandbox
+        self._is_wrapped = sandbox is not None and sys.platform == "linux"
         self._marker = os.urandom(8).hex()
         self._popen: subprocess.Popen[bytes] | None = None
         self._returncode: int | None = None
@@ -55,7 +57,12 @@ class ProcessTree:
     def returncode(self) -> int | None:
         """The command's exit code, or a negated signal number, once it has ended."""
         if self._returncode is None and self._popen:
-            self._returncode = _exit_status(self._popen, block=False)
+            code = _exit_status(self._popen, block=False)
+            if sys.platform == "linux" and self._is_wrapped and code:
+                from .bubblewrap import exit_status
+
+                code = exit_status(code)
+            self._returncode = code
         return self._returncode
 
     @trio.lowlevel.enable_ki_protection
@@ -75,8 +82,8 @@ class ProcessTree:
         handover = threading.Lock()
         abandoned = False
 
-        def spawn() -> subprocess.Popen[bytes]:
-            popen = _spawn(argv, cwd, environment, stdin, stderr)
+        def spawn_and_hand_over() -> subprocess.Popen[bytes]:
+            popen = spawn(argv, cwd, environment, stdin, stderr, self._sandbox)
             with handover:
                 if not abandoned:
                     self._popen = popen
@@ -87,7 +94,9 @@ class ProcessTree:
 
         try:
             # A program or folder on a dead mount blocks, so the thread may have to be left behind.
-            return await in_thread(spawn, settle_seconds=self._limits.exit_status_seconds)
+            return await in_thread(
+                spawn_and_hand_over, settle_seconds=self._limits.exit_status_seconds
+            )
         except BaseException:
             with handover:
                 abandoned = True
@@ -192,36 +201,18 @@ class ProcessTree:
 
     def _signal(self, *, force: bool) -> None:
         assert self._popen
+        if self._is_wrapped and self._members and not force:
+            # bubblewrap would die at once, and take the command's exit status with it.
+            for member in self._members:
+                if member.process.pid != self.pid:
+                    member.stop(force=False)
+            return
         if group := self._group():
             _signal_group(self._popen, force=force)
         for member in self._members:
             # Many programs take a second SIGTERM as an order to skip their clean-up.
             if force or not _is_in_group(member, group):
                 member.stop(force=force)
-
-
-def _spawn(
-    argv: Sequence[str], cwd: str | None, environment: Mapping[str, str], stdin: int, stderr: int
-) -> subprocess.Popen[bytes]:
-    try:
-        command: Sequence[str] | str = argv
-        flags = 0
-        if sys.platform == "win32":
-            command = windows_command_line(resolve_for_windows(argv, cwd, environment))
-            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        return subprocess.Popen(
-            command,
-            bufsize=0,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd=cwd,
-            env=environment,
-            start_new_session=True,
-            creationflags=flags,
-        )
-    except (OSError, ValueError) as error:
-        raise AgentNotStarted(explain_failure(error, argv[0], cwd, environment)) from None
 
 
 def _discard(popen: subprocess.Popen[bytes]) -> None:

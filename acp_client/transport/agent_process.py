@@ -21,6 +21,7 @@ from ..process.command import (
     essential_variables,
 )
 from ..process.pipes import Pipe, ThreadPipe
+from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree, signal_name
 from .base import Transport
 
@@ -37,16 +38,22 @@ class AgentProcess(Transport):
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         inherit_env: bool = True,
+        sandbox: Sandbox | None = None,
     ) -> None:
         super().__init__()
         self.argv = checked_argv(argv)
         self.cwd = None if cwd is None else checked_text(cwd, "cwd") or "."
         self.environment = environment_for(env, base=None if inherit_env else essential_variables())
+        if sandbox is not None and not isinstance(sandbox, Sandbox):
+            raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
+        self.sandbox = sandbox and sandbox.started_in(self.cwd or ".")
+        """The sandbox as it holds for this agent, and so for whatever is done on its behalf."""
         self.secrets = secrets_in(self.environment)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
         self._stderr_tail = bytearray()
-        self._stderr_was_cut = False
+        self.stderr_mark = 0
+        """How many bytes the agent has written to stderr."""
         self._shown_stderr: str | None = None
         self._stderr_ended = trio.Event()
         self._stdout_ended = trio.Event()
@@ -66,8 +73,13 @@ class AgentProcess(Transport):
     @property
     def stderr(self) -> str:
         """The end of the agent's stderr, with secrets masked."""
-        tail = bytes(self._stderr_tail)
-        if self._stderr_was_cut:
+        return self.stderr_since(0)
+
+    def stderr_since(self, mark: int) -> str:
+        """The part of `stderr` that came after `stderr_mark` had this value."""
+        count = self.stderr_mark - mark
+        tail = bytes(self._stderr_tail[-count:]) if count else b""
+        if self._stderr_tail[: -len(tail)][-1:] != b"\n" and len(tail) < self.stderr_mark:
             # The cut may have left the second part of a secret, which masking would not know.
             encoded = (secret.encode(errors="replace") for secret in self.secrets)
             parts = (secret[start:] for secret in encoded for start in range(1, len(secret)))
@@ -99,7 +111,7 @@ class AgentProcess(Transport):
             raise RuntimeError("A transport serves one connection. Make a new one for each.")
         self._tasks = tasks
         self._limits = limits
-        self._tree = ProcessTree(limits)
+        self._tree = ProcessTree(limits, self.sandbox)
         popen = await self._tree.start(self.argv, self.cwd, self.environment)
         assert popen.stdin and popen.stdout and popen.stderr
         stderr = Pipe(popen.stderr)
@@ -157,10 +169,9 @@ class AgentProcess(Transport):
         try:
             while data := await pipe.receive():
                 self._stderr_tail += data
+                self.stderr_mark += len(data)
                 self._shown_stderr = None
-                if len(self._stderr_tail) > self._limits.stderr_bytes:
-                    del self._stderr_tail[: -self._limits.stderr_bytes]
-                    self._stderr_was_cut = True
+                del self._stderr_tail[: -self._limits.stderr_bytes]
         finally:
             self._stderr_ended.set()
 

@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import asynccontextmanager
 
 import attrs
 import psutil
@@ -15,47 +14,20 @@ from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
 from acp_client.process import listing as census, tree as process_tree
 from acp_client.transport.stdio import StdioTransport
 from acp_client.transport.stdio_threads import ThreadedStdio
-from fixtures.processes import alive, misbehave, until
-
-# A test that met one of these waits would run into its own time limit.
-PATIENT = Limits(
-    exit_seconds=500, terminate_seconds=500, exit_status_seconds=500, drain_seconds=500
+from fixtures.processes import (
+    HASTY,
+    PATIENT,
+    alive,
+    misbehave,
+    read_line,
+    read_to_end,
+    running,
+    until,
 )
+
 DRAINING = attrs.evolve(PATIENT, drain_seconds=0.25)
-HASTY = Limits(exit_seconds=0.02, terminate_seconds=0.2)
 
 either_kind = pytest.mark.parametrize("kind", [StdioTransport, ThreadedStdio])
-
-
-@asynccontextmanager
-async def running(argv, kind=StdioTransport, limits=PATIENT, **options):
-    transport = kind(["sh", "-c", argv] if isinstance(argv, str) else argv, **options)
-    async with trio.open_nursery() as tasks:
-        try:
-            await transport.start(tasks, limits)
-            yield transport
-        finally:
-            with trio.CancelScope(shield=True):
-                await transport.aclose()
-            tasks.cancel_scope.cancel()
-
-
-async def read_line(transport):
-    data = b""
-    while b"\n" not in data:
-        await transport.wait_readable()
-        data += transport.read_nowait()
-    return data.partition(b"\n")[0].decode()
-
-
-async def read_to_end(transport):
-    data = bytearray()
-    try:
-        while True:
-            await transport.wait_readable()
-            data += transport.read_nowait()
-    except ConnectionClosed as error:
-        return bytes(data), error
 
 
 async def write(transport, data):
@@ -296,7 +268,7 @@ async def test_the_agents_of_an_agent_are_found_after_it_has_died():
 
 @pytest.mark.parametrize("stuck", [False, True])
 async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
-    spawn, spawned, proceed = process_tree._spawn, [], threading.Event()
+    spawn, spawned, proceed = process_tree.spawn, [], threading.Event()
 
     def slow_spawn(*args):
         spawned.append(spawn(*args))
@@ -308,7 +280,7 @@ async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
         async with running(["sleep", "120"], limits=limits):
             pytest.fail("The start was not cancelled.")
 
-    monkeypatch.setattr(process_tree, "_spawn", slow_spawn)
+    monkeypatch.setattr(process_tree, "spawn", slow_spawn)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(start)
         await until(lambda: spawned)

@@ -1,0 +1,214 @@
+"""What a confined process may read and write. The system's own tools enforce it.
+
+Of the paths that a sandbox names, the nearest one above a file decides, and hiding wins a tie.
+"""
+
+import enum
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import attrs
+
+from .command import StrPath, checked_text
+
+_WILDCARD = re.compile(r"[*?\[]")
+# What git runs or obeys, outside the sandbox, the next time that the user calls it.
+_GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+_GIT_CONTROL = re.compile(
+    rf"/\.git(/((modules|worktrees)/.+/)?({'|'.join(map(re.escape, _GIT_CONTROLS))})(/|$)|$)", re.I
+)
+
+
+class Access(enum.IntEnum):
+    WRITE = 0
+    READ = 1
+    HIDDEN = 2
+
+
+def _texts(given: StrPath | Iterable[StrPath]) -> list[str]:
+    items = [given] if isinstance(given, str | bytes | os.PathLike) else given
+    texts = [checked_text(item, "A path of the sandbox") for item in items]
+    if "" in texts:
+        raise ValueError('A path of the sandbox is empty. For the current folder, give ".".')
+    return texts
+
+
+def _real(path: StrPath) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _real_paths(given: StrPath | Iterable[StrPath]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(map(_real, _texts(given))))
+
+
+def _paths_and_patterns(given: StrPath | Iterable[StrPath]) -> tuple[Path | str, ...]:
+    def sort_out(item: StrPath) -> Path | str:
+        (text,) = _texts([item])
+        if not isinstance(item, str):
+            return _real(text)
+        is_path = os.path.isabs(text) or text.startswith(("~", "../"))
+        return _real(text) if is_path and not _WILDCARD.search(text) else text
+
+    return tuple(map(sort_out, [given] if isinstance(given, str | os.PathLike) else given))
+
+
+def _comparable(path: Path) -> Path:
+    return Path(str(path).lower()) if sys.platform == "darwin" else path
+
+
+@attrs.frozen(slots=False)
+class Sandbox:
+    """Has the operating system hold an agent, and the commands that we run for it, to these bounds.
+
+    Everything is read-only but the folders in `write`. What `hide` names cannot be read at all.
+    """
+
+    write: tuple[Path, ...] = attrs.field(default=(), converter=_real_paths)
+    hide: tuple[Path | str, ...] = attrs.field(default=(), converter=_paths_and_patterns)
+    """Paths, or patterns as in .gitignore, where `./name` stands for the top of a folder."""
+    network: bool = attrs.field(default=True, validator=attrs.validators.instance_of(bool))
+    folders: tuple[Path, ...] = attrs.field(default=(), converter=_real_paths, kw_only=True)
+    """Where patterns apply, besides the folders in `write` and the agent's working directory."""
+    state: tuple[Path, ...] = attrs.field(default=(), converter=_real_paths, kw_only=True)
+    """The agent's own files and folders. They are writable, and a missing one is made a folder."""
+
+    def can_read(self, path: StrPath) -> bool:
+        """Say whether the sandbox lets an absolute path be read. It blocks, to follow links."""
+        return self._access(path) is not Access.HIDDEN
+
+    def can_write(self, path: StrPath) -> bool:
+        """Say whether the sandbox lets an absolute path be written. It blocks, to follow links."""
+        return self._access(path) is Access.WRITE and not any(
+            _GIT_CONTROL.search(form.as_posix()) for form in (Path(path), _real(path))
+        )
+
+    def started_in(self, cwd: StrPath) -> "Sandbox":
+        """Return this sandbox with its patterns applied below `cwd` too."""
+        return attrs.evolve(self, folders=(*self.folders, cwd))
+
+    def layout(self) -> dict[Path, Access]:
+        """Look at the disk, and return each path at which access changes, outermost first.
+
+        A writable folder that lies in another is listed so that it cannot be renamed, which would
+        carry what it holds away from the rule that names it.
+        """
+        for path in self.state:
+            if not os.path.lexists(path):
+                with suppress(OSError):  # then the agent could not have made it either
+                    path.mkdir(0o700, parents=True)
+        for path in self.write:
+            if not path.exists():
+                raise ValueError(f"{str(path)!r}, in write, does not exist. Create it first")
+        for path in (*self.write, *self.state):
+            if _real(path) != path:
+                raise ValueError(f"{str(path)!r} has been replaced by a link")
+
+        places = {p: a for p, a in self._named.items() if a is Access.HIDDEN or p.exists()}
+        fixed = list(places)
+        for folder in self.write:
+            for control in map(_real, _git_controls(folder)):
+                if nearest(places, control) is Access.WRITE:
+                    places[control] = Access.READ
+                    fixed.append(control)
+        for folder, matches in self._patterns:
+            for path in _matching(folder, matches):
+                if (real := _real(path)).exists():
+                    places[real] = Access.HIDDEN
+                    if real != path:
+                        self._link_targets[real] = Access.HIDDEN
+                    if real != path or not matches(path.name + "/" * real.is_dir()):
+                        fixed.append(real)
+        for parent in {parent for path in fixed for parent in path.parents}:
+            if parent.is_dir() and nearest(places, parent) is Access.WRITE:
+                places[parent] = Access.WRITE
+        return {
+            path: access
+            for path, access in sorted(places.items(), key=lambda item: item[0].parts)
+            if access is not Access.HIDDEN or nearest(places, path.parent) is not Access.HIDDEN
+        }
+
+    def _access(self, path: StrPath) -> Access:
+        real = _real(path)
+        for folder, matches in self._patterns:
+            for form in map(_comparable, (real, Path(os.path.abspath(path)))):
+                if form.is_relative_to(top := _comparable(folder)) and form != top:
+                    name = form.relative_to(top).as_posix()
+                    if matches(name + "/" * os.path.isdir(real)):
+                        return Access.HIDDEN
+        places = self._named | self._link_targets
+        return nearest({_comparable(p): access for p, access in places.items()}, _comparable(real))
+
+    @cached_property
+    def _named(self) -> dict[Path, Access]:
+        hidden = {path: Access.HIDDEN for path in self.hide if isinstance(path, Path)}
+        return dict.fromkeys((*self.write, *self.state), Access.WRITE) | hidden
+
+    @cached_property
+    def _link_targets(self) -> dict[Path, Access]:
+        """Where the links led that a pattern has matched."""
+        return {}
+
+    @cached_property
+    def _patterns(self) -> list[tuple[Path, Callable[[str], bool]]]:
+        """Each folder that has patterns, and the test for a path relative to it."""
+        lines: dict[Path, list[str]] = {}
+        for text in self.hide:
+            if isinstance(text, Path):
+                continue
+            if os.path.isabs(text) or text.startswith(("~/", "../")):
+                top = _WILDCARD.split(text)[0].rpartition("/")[0]
+                lines.setdefault(_real(top or "/"), []).append(text[len(top) :])
+            else:
+                for folder in dict.fromkeys((*self.write, *self.folders)):
+                    lines.setdefault(folder, []).append(re.sub(r"^(!?)\./", r"\1/", text))
+        return [(folder, _matcher(patterns)) for folder, patterns in lines.items()]
+
+
+def nearest(places: dict[Path, Access], path: Path) -> Access:
+    """Return the access that the nearest of `places` at or above `path` gives."""
+    return next((places[p] for p in (path, *path.parents) if p in places), Access.READ)
+
+
+def _matcher(patterns: list[str]) -> Callable[[str], bool]:
+    import pathspec
+
+    if sys.platform == "darwin":
+        matches = pathspec.GitIgnoreSpec.from_lines(map(str.lower, patterns)).match_file
+        return lambda name: matches(name.lower())
+    return pathspec.GitIgnoreSpec.from_lines(patterns).match_file
+
+
+def _matching(top: Path, matches: Callable[[str], bool]) -> Iterator[Path]:
+    waiting = [""]
+    while waiting:
+        prefix = waiting.pop()
+        try:
+            with os.scandir(os.path.join(top, prefix)) as listing:
+                entries = list(listing)
+        except OSError as error:
+            if isinstance(error, PermissionError):
+                yield top / prefix  # the agent might open it up, and we cannot tell what it holds
+            continue
+        for entry in entries:
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            name = prefix + entry.name + "/" * is_folder
+            if matches(name):
+                yield Path(entry.path)
+            elif is_folder and not entry.is_symlink() and not name.endswith(".git/objects/"):
+                waiting.append(name)
+
+
+def _git_controls(folder: Path) -> Iterator[Path]:
+    for git in (folder / ".git", *folder.glob("*/.git"), *[folder][: folder.name == ".git"]):
+        if os.path.isfile(git):
+            yield git
+        elif os.path.isdir(git):
+            with suppress(OSError):
+                (git / "hooks").mkdir(exist_ok=True)  # only what exists can be made read-only
+            for inner in (git, *git.glob("modules/*"), *git.glob("worktrees/*")):
+                yield from filter(os.path.exists, (inner / name for name in _GIT_CONTROLS))

@@ -1,0 +1,54 @@
+"""Starts a command in a sandbox on macOS. `sandbox-exec` becomes the command, with no parent left.
+
+In a profile the last rule that matches decides. Paths go in as parameters, and so stay text.
+"""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .sandbox import Access, Sandbox
+
+_PROGRAM = "/usr/bin/sandbox-exec"
+_BASE = """(version 1)
+(allow default)
+(deny file-write* appleevent-send lsopen job-creation signal)
+(allow signal (target same-sandbox))
+(allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|ttys[0-9]+|fd/[0-9]+)$"))
+(deny network-outbound (remote unix-socket))"""
+_ONLINE = '(allow network-outbound (literal "/private/var/run/mDNSResponder"))'
+_RULES = {
+    Access.WRITE: "(allow file-read* file-write* network-outbound (subpath {0}))"
+    " (deny file-write-unlink (literal {0}))",
+    Access.READ: "(deny file-write* (subpath {0}))",
+    Access.HIDDEN: "(deny file-read-data file-write* (subpath {0}))",
+}
+
+
+def command_line(sandbox: Sandbox, argv: Sequence[str], scratch: Path) -> list[str]:
+    """Return the command that runs `argv` confined, with `scratch` writable too."""
+    places = [(scratch, Access.WRITE), *sandbox.layout().items()]
+    rules = [_RULES[access].format(f'(param "P{i}")') for i, (_, access) in enumerate(places)]
+    network = _ONLINE if sandbox.network else '(deny network* (local ip "*:*") (remote ip "*:*"))'
+    parameters = [f"-DP{i}={path}" for i, (path, _) in enumerate(places)]
+    return [_PROGRAM, "-p", "\n".join([_BASE, network, *rules]), *parameters, "--", *argv]
+
+
+def start(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    cwd: str,
+    environment: Mapping[str, str],
+    popen: Callable[..., subprocess.Popen[bytes]],
+) -> subprocess.Popen[bytes]:
+    """Start the command, or raise `ValueError` with the reason why it cannot be confined."""
+    # The temporary folder is the user's own here, and the system clears it.
+    scratch = Path(os.path.realpath(tempfile.gettempdir()), "acp-client-sandbox")
+    scratch.mkdir(0o700, exist_ok=True)
+    command = command_line(sandbox, [], scratch)
+    trial = subprocess.run([*command, "/usr/bin/true"], capture_output=True, errors="replace")
+    if trial.returncode:
+        raise ValueError(f"{trial.stderr.strip()}. On macOS, one sandbox cannot start another")
+    return popen([*command, *argv], env={**environment, "TMPDIR": str(scratch)})

@@ -1,0 +1,69 @@
+"""Starts one process, apart from our terminal's signals and confined if asked. It blocks."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ..base.text import excerpt
+from ..errors import AgentNotStarted
+from .command import check_runnable, explain_failure, resolve_for_windows, windows_command_line
+from .sandbox import Sandbox
+
+
+def spawn(
+    argv: Sequence[str],
+    cwd: str | None,
+    environment: Mapping[str, str],
+    stdin: int,
+    stderr: int,
+    sandbox: Sandbox | None,
+) -> subprocess.Popen[bytes]:
+    """Run the command, or raise `AgentNotStarted`."""
+    popen: Callable[..., subprocess.Popen[Any]] = partial(
+        subprocess.Popen,
+        bufsize=0,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        cwd=cwd,
+        start_new_session=True,
+    )
+    try:
+        if sandbox:
+            return _confined(sandbox, argv, cwd, environment, popen)
+        if sys.platform == "win32":
+            line = windows_command_line(resolve_for_windows(argv, cwd, environment))
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+            return popen(line, env=environment, creationflags=flags)
+        return popen(argv, env=environment)
+    except (OSError, ValueError) as error:
+        raise AgentNotStarted(explain_failure(error, argv[0], cwd, environment)) from None
+
+
+def _confined(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    cwd: str | None,
+    environment: Mapping[str, str],
+    popen: Callable[..., subprocess.Popen[bytes]],
+) -> subprocess.Popen[bytes]:
+    start: Callable[..., subprocess.Popen[bytes]] | None = None
+    if sys.platform == "linux":
+        from .bubblewrap import start
+    elif sys.platform == "darwin":
+        from .seatbelt import start
+    if start is None:
+        raise ValueError("a sandbox can be had only on Linux and macOS. On Windows, use WSL 2")
+    folder = os.path.realpath(cwd or ".", strict=True)
+    program = check_runnable(argv[0], cwd, environment)
+    try:
+        for path in (folder, program):
+            if not sandbox.can_read(path):
+                raise ValueError(f"it hides {str(path)!r}, which is needed to start")
+        return start(sandbox, argv, folder, environment, popen)
+    except (OSError, ValueError) as error:
+        name = excerpt(argv[0], 1000)
+        raise AgentNotStarted(f"Could not start {name!r} in the sandbox: {error}.") from None

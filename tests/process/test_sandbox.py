@@ -1,0 +1,250 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+import psutil
+import pytest
+
+from acp_client import AgentNotStarted, Limits, StdioTransport
+from acp_client.process import seatbelt
+from acp_client.process.sandbox import Sandbox
+from fixtures.processes import HASTY, PATIENT, alive, misbehave, read_line, read_to_end, running
+
+confining = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="particular to bubblewrap")
+
+
+@pytest.fixture
+def work(tmp_path):
+    for name in ("a.txt", ".env", "sub/.env", "sub/k.pem", "conf/prod/key", "../outside/note"):
+        path = tmp_path / "work" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("content")
+    return tmp_path / "work"
+
+
+async def output(script, sandbox, cwd, **options):
+    async with running(script, sandbox=sandbox, cwd=cwd, **options) as transport:
+        return (await read_to_end(transport))[0].decode()
+
+
+async def possible(sandbox, cwd, **attempts):
+    """Return the names of those shell commands that succeed."""
+    lines = [f"({command}) >/dev/null 2>&1 && echo {name}" for name, command in attempts.items()]
+    return (await output("\n".join(lines), sandbox, cwd)).split()
+
+
+@confining
+async def test_only_the_folders_in_write_can_be_changed(work):
+    (work / "way-out").symlink_to("../outside")
+    assert await possible(
+        Sandbox(write=[work]),
+        work,
+        inside="echo x > new && mv new sub/ && rm a.txt",
+        reading="cat ../outside/note",
+        scratch='echo x > "${TMPDIR:-/tmp}/scratch" && echo x > /dev/null',
+        outside="echo x > ../outside/note",
+        linked="echo x > way-out/note",
+        hard_linked="ln ../outside/note mine && echo x > mine",
+        removing="rm ../outside/note",
+    ) == ["inside", "reading", "scratch"]
+    assert (work / "sub/new").exists()
+    assert (work / "../outside/note").read_text() == "content"
+
+
+@confining
+@pytest.mark.parametrize("writable", [True, False])
+async def test_the_system_and_the_predicates_hide_the_same_files(work, writable):
+    (work / "alias").symlink_to(".env")
+    (work / "target").write_text("content")
+    (work / "link.pem").symlink_to("target")
+    (work / "public.pem").write_text("content")
+    hide = [".env", "*.pem", "!public.pem", "./conf/prod/", f"{work.parent}/out*/note"]
+    sandbox = Sandbox(write=[work][:writable], hide=hide)
+    names = ["a.txt", "public.pem", ".env", "sub/.env", "sub/k.pem", "conf/prod/key", "alias"]
+    names += ["target", "link.pem", "../outside/note"]
+    script = 'for f; do cat "$f" >/dev/null && echo "r:$f"; (: >> "$f") && echo "w:$f"; done'
+    async with running(["sh", "-c", script, "sh", *names], sandbox=sandbox, cwd=work) as agent:
+        seen = set((await read_to_end(agent))[0].decode().split())
+    assert seen == {f"{verb}:{name}" for verb in "rw"[: 1 + writable] for name in names[:2]}
+    said = {f"r:{name}" for name in names if agent.sandbox.can_read(work / name)}
+    assert seen == said | {f"w:{name}" for name in names if agent.sandbox.can_write(work / name)}
+
+
+@confining
+async def test_a_hidden_file_cannot_be_moved_out_of_hiding(work):
+    assert await possible(
+        Sandbox(write=[work], hide=[".env", "conf/prod/key"]),
+        work,
+        renamed="mv .env plain",
+        linked="ln .env plain",
+        folder_renamed="mv conf/prod conf/other",
+        top_renamed="mv conf other",
+        unrelated="mv a.txt b.txt",
+    ) == ["unrelated"]
+
+
+@confining
+async def test_a_writable_folder_may_lie_in_a_hidden_one(work):
+    sandbox = Sandbox(write=[work], hide=[work.parent, work.parent / "outside/note", "/no/such"])
+    attempts = {"inside": "echo x > a.txt", "beside": "cat ../outside/note", "new": ": > ../new"}
+    assert await possible(sandbox, work, **attempts) == ["inside"]
+
+
+@confining
+async def test_git_can_commit_but_its_hooks_and_settings_stay(work):
+    subprocess.run(["git", "init", "-q", "--template=", work], check=True)
+    sandbox = Sandbox(write=[work])
+    assert await possible(
+        sandbox,
+        work,
+        commit="git add a.txt && git -c user.name=a -c user.email=a@example.com commit -m a",
+        hook="mkdir -p .git/hooks && echo x > .git/hooks/pre-commit",
+        config="git config core.pager x",
+        swap="mv .git old",
+    ) == ["commit"]
+    names = [".git", ".git/config", ".git/hooks/new", ".git/modules/a/b/config", ".gitignore"]
+    assert [name for name in names if sandbox.can_write(work / name)] == [".gitignore"]
+
+
+@confining
+async def test_state_folders_are_made_and_patterns_spare_them(work):
+    state = work.parent / "home/.local/agent"
+    sandbox = Sandbox(hide=[".env"], state=[state])
+    assert await possible(sandbox, work, state=f"echo x > {state}/.env") == ["state"]
+    assert await output(f"cat {state}/.env", sandbox, work) == "x\n"
+
+
+@confining
+@pytest.mark.parametrize("network", [True, False])
+async def test_the_network_is_as_asked_and_outside_sockets_are_shut(work, network, monkeypatch):
+    monkeypatch.chdir(work.parent)  # a socket's path must be short
+    connect = f"{sys.executable} -ISc 'import _socket as s; s.socket(s.AF_%s).connect(%s)'"
+    path = f"{work.parent}/s"
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
+        unix.bind(path if sys.platform == "linux" else "s")
+        unix.listen()
+        seen = await possible(
+            Sandbox(write=[work], network=network),
+            work,
+            tcp=connect % ("INET", f'("127.0.0.1", {tcp.getsockname()[1]})'),
+            unix=connect % ("UNIX", '"../s"'),
+        )
+    assert seen == ["tcp"] * network
+
+
+@on_linux
+async def test_tmp_is_private_and_the_host_is_out_of_sight(work):
+    name = f"/tmp/private-{os.urandom(8).hex()}"
+    attempts = {"tmp": f"echo x > {name}", "host": f"grep -a pytest /proc/{os.getpid()}/cmdline"}
+    assert await possible(Sandbox(), work, **attempts) == ["tmp"]
+    assert not os.path.exists(name)
+
+
+@on_linux
+async def test_an_inner_sandbox_starts_and_cannot_undo_ours(work):
+    inner = "bwrap --unshare-user --bind / / "
+    assert await possible(
+        Sandbox(hide=[".env"]),
+        work,
+        starts=inner + "cat a.txt",
+        reads=inner + "cat .env",
+        writes=inner + "touch new",
+    ) == ["starts"]
+
+
+@on_linux
+async def test_variables_reach_the_command_but_not_bubblewrap(work):
+    env = {"API_KEY": "sk-0123456789", "odd.name": "a b"}
+    async with running(["cat"], sandbox=Sandbox(), cwd=work, env=env) as transport:
+        wrapper = psutil.Process(transport.pid)
+        assert "sk-0" not in str([wrapper.cmdline(), wrapper.environ()])
+    assert "odd.name=a b\n" in await output(["env"], Sandbox(), work, env=env)
+
+
+@confining
+@pytest.mark.parametrize(
+    ("script", "code"), [("exit 3", 3), ("exit 129", 129), ("kill -9 $$", -9), ("true", 0)]
+)
+async def test_the_exit_status_is_the_commands_own(work, script, code):
+    async with running(script, sandbox=Sandbox(), cwd=work) as transport:
+        assert (await read_to_end(transport))[1].returncode == code
+
+
+@confining
+async def test_sigterm_reaches_the_agent_once_and_it_can_clean_up(work):
+    limits = attrs.evolve(PATIENT, exit_seconds=0.01)
+    async with running(misbehave("counts_sigterms"), limits=limits, sandbox=Sandbox()) as agent:
+        await read_line(agent)
+    assert (agent.returncode, agent.stderr) == (0, "cleaned up after 1\n")
+
+
+@confining
+async def test_nothing_is_left_of_a_stubborn_tree():
+    async with running(misbehave("stubborn"), limits=HASTY, sandbox=Sandbox()) as agent:
+        await read_line(agent)
+        pids = [child.pid for child in psutil.Process(agent.pid).children(recursive=True)]
+        assert len(pids) >= 4
+    assert alive(pids) == []
+    assert agent.returncode == -signal.SIGKILL
+
+
+@confining
+@pytest.mark.parametrize(
+    ("argv", "options", "expected"),
+    [
+        (["no-such-agent"], {}, "it was not found on the PATH"),
+        (["./a.txt"], {}, "is not executable"),
+        (["./script"], {}, r"\(/no/node\) cannot be run"),
+        (["true"], {"write": ["/no/such"]}, "'/no/such', in write, does not exist"),
+        (["true"], {"hide": ["/"]}, "in the sandbox: it hides"),
+    ],
+)
+async def test_a_failure_to_start_is_explained(work, argv, options, expected, nursery):
+    (work / "script").write_text("#!/no/node\n")
+    (work / "script").chmod(0o755)
+    with pytest.raises(AgentNotStarted, match=expected):
+        await StdioTransport(argv, cwd=work, sandbox=Sandbox(**options)).start(nursery, Limits())
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("writable", "expected"),
+    [(True, "apt install bubblewrap"), (False, "No permissions.*needs user namespaces")],
+)
+async def test_without_a_working_bubblewrap_nothing_runs(
+    work, writable, expected, monkeypatch, nursery
+):
+    (work / "bwrap").write_text("#!/bin/sh\necho No permissions to create new namespace >&2\n")
+    (work / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(work))
+    monkeypatch.setattr(os, "defpath", str(work))
+    agent = StdioTransport(["/bin/sh"], sandbox=Sandbox(write=[work][:writable]))
+    with pytest.raises(AgentNotStarted, match=expected):
+        await agent.start(nursery, Limits())
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="the other systems have a sandbox")
+async def test_windows_refuses_to_start_unconfined(nursery):
+    with pytest.raises(AgentNotStarted, match="only on Linux and macOS"):
+        await StdioTransport([sys.executable], sandbox=Sandbox()).start(nursery, Limits())
+
+
+def test_the_macos_profile_names_paths_only_as_parameters(work):
+    line = seatbelt.command_line(Sandbox(write=[work], hide=["./.env"]), ["agent"], Path("t"))
+    assert line[3:] == ["-DP0=t", f"-DP1={work}", f"-DP2={work / '.env'}", "--", "agent"]
+    assert line[2].endswith('(deny file-read-data file-write* (subpath (param "P2")))')
+    assert line[2].count("(") == line[2].count(")")
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [({"write": [1]}, TypeError), ({"hide": [""]}, ValueError), ({"network": "no"}, TypeError)],
+)
+def test_bad_settings_are_refused(options, error):
+    with pytest.raises(error):
+        Sandbox(**options)
