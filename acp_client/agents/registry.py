@@ -1,33 +1,31 @@
 """Reads the public agent registry's format from a file or URL that the user named.
 
-An entry becomes an `npx` or `uvx` command. Its package is only ever a name and a version, never a
-flag of the launcher, a path or a URL. Archives are not downloaded.
+An entry becomes an `npx` or `uvx` command, or a `Binary` that can be installed. A package is only
+ever a name and a version, never a flag of the launcher, a path or a URL.
 """
 
 from __future__ import annotations
 
-import http.client
+import platform
 import re
 import shutil
 import threading
-import urllib.request
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 import orjson
 
 from ..base.text import as_text, excerpt, printable
-from ..base.version import __version__
 from ..errors import ConfigError
-from .entry import AgentEntry, is_local_http, is_url, read_entry, shown_url
+from .download import FAILURES, cause_of, open_url
+from .entry import AgentEntry, is_url, read_entry, shown_url
+from .installed import NAME
 from .source import MAX_BYTES, decode, read_file, slip_in
 
 FETCH_SECONDS = 15.0
 
-_ID = re.compile(r"[a-z][a-z0-9-]*")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _VERSION = r"[A-Za-z0-9^~][A-Za-z0-9._+-]*"
 _LAUNCHERS = {
@@ -38,10 +36,30 @@ _ARCHIVE = re.compile(r"\.(tgz|tar|gz|zip|whl)$", re.I)  # a launcher reads such
 
 
 @attrs.frozen
+class Binary:
+    """An agent's download for this machine."""
+
+    version: str
+    url: str = attrs.field(repr=False)
+    sha256: str | None
+    program: str
+    args: tuple[str, ...]
+    env: dict[str, str] = attrs.field(repr=False)
+
+
+@attrs.frozen
 class Registry:
     entries: dict[str, AgentEntry] = attrs.Factory(dict)
     unusable: dict[str, str] = attrs.Factory(dict)
     """Why each of the other agents cannot be run."""
+    binaries: dict[str, Binary] = attrs.Factory(dict)
+
+
+def this_machine() -> str:
+    """Return the registry's name for this system and processor."""
+    machine = platform.machine().lower()
+    machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    return f"{platform.system().lower()}-{machine}"
 
 
 def load_registry(source: str) -> Registry:
@@ -59,48 +77,59 @@ def load_registry(source: str) -> Registry:
     installed = {launcher for launcher in _LAUNCHERS if shutil.which(launcher)}
     for number, agent in enumerate(agents, 1):
         name = agent.get("id") if isinstance(agent, dict) else None
-        if not isinstance(name, str) or not _ID.fullmatch(name):
+        if not isinstance(name, str) or not NAME.fullmatch(name):
             registry.unusable[f"#{number}"] = "Its id must be lower-case letters, digits and -."
-        elif name not in registry.entries:
+        elif name not in registry.entries and name not in registry.unusable:
+            ways = agent.get("distribution")
+            ways = ways if isinstance(ways, dict) else {}
             try:
-                registry.entries[name] = _read_agent(name, agent.get("distribution"), installed)
+                registry.binaries[name] = _read_binary(name, agent.get("version"), ways)
+                otherwise = f"It ships as a binary. Get it with `acp-client install {name}`."
+            except ValueError as error:
+                otherwise = str(error)
+            try:
+                registry.entries[name] = _read_package(name, ways, installed, otherwise)
             except ValueError as error:
                 registry.unusable[name] = str(error)
     return registry
 
 
-def _read_agent(name: str, ways: Any, installed: set[str]) -> AgentEntry:
-    ways = ways if isinstance(ways, dict) else {}
+def _read_binary(name: str, version: object, ways: dict[str, Any]) -> Binary:
+    machine, builds = this_machine(), ways.get("binary")
+    build = builds.get(machine) if isinstance(builds, dict) else None
+    if not isinstance(build, dict):
+        raise ValueError(
+            f"It has no npx or uvx package, and no binary for {machine}. Install it yourself, and "
+            f"give [agents.{name}] a command in the config file."
+        )
+    url, program, digest = (build.get(key) for key in ("archive", "cmd", "sha256"))
+    if not (isinstance(url, str) and isinstance(program, str)):
+        raise ValueError("Its binary needs an archive and a cmd.")
+    if digest is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", as_text(digest)):
+        raise ValueError("Its sha256 must be 64 hexadecimal digits.")
+    entry = _entry(name, [name], build)
+    shown, args = excerpt(as_text(version or ""), 40), (entry.command or ())[1:]
+    return Binary(shown, url, digest and str(digest).lower(), program, args, dict(entry.env))
+
+
+def _read_package(
+    name: str, ways: dict[str, Any], installed: set[str], otherwise: str
+) -> AgentEntry:
     offered = [launcher for launcher in _LAUNCHERS if isinstance(ways.get(launcher), dict)]
     if not offered:
-        raise ValueError(
-            f"It has no npx or uvx package. Install it yourself, and give [agents.{name}] a "
-            "command in the config file."
-        )
+        raise ValueError(otherwise)
     launcher = next((each for each in offered if each in installed), offered[0])
     (start, pattern), way = _LAUNCHERS[launcher], ways[launcher]
-    package, args = way.get("package"), way.get("args") or []
+    package = way.get("package")
     if not isinstance(package, str) or not pattern.fullmatch(package) or _ARCHIVE.search(package):
         raise ValueError(f"{as_text(package)[:80]!a} is not a package's name and version.")
-    if not isinstance(args, list):
+    return _entry(name, [*start, package], way)
+
+
+def _entry(name: str, start: list[str], way: dict[str, Any]) -> AgentEntry:
+    if not isinstance(args := way.get("args") or [], list):
         raise ValueError("Its args must be a list of strings.")
-    table = {"command": [*start, package, *args], "env": way.get("env") or {}}
-    return read_entry(name, table, Path())
-
-
-def _check_url(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme != "https" and not is_local_http(parts):
-        raise ValueError("a registry names commands to run, so it must come over https")
-    if parts.username is not None or not url.isprintable() or " " in url:
-        raise ValueError("its URL must hold no user name, password or space")
-
-
-class _CheckedRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, req: Any, fp: Any, *rest: Any, **named: Any) -> Any:
-        fp.close()  # or its body would be read, whatever its size
-        _check_url(rest[-1])
-        return super().redirect_request(req, fp, *rest, **named)
+    return read_entry(name, {"command": [*start, *args], "env": way.get("env") or {}}, Path())
 
 
 def _fetch(url: str, where: str) -> bytes:
@@ -108,12 +137,9 @@ def _fetch(url: str, where: str) -> bytes:
 
     def download() -> None:
         try:
-            _check_url(url)
-            request = urllib.request.Request(url, None, {"User-Agent": f"acp-client/{__version__}"})
-            opener = urllib.request.build_opener(_CheckedRedirects)
-            with opener.open(request, timeout=FETCH_SECONDS) as response:
+            with open_url(url, FETCH_SECONDS) as response:
                 body.set_result(response.read(MAX_BYTES + 1))
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except FAILURES as error:
             body.set_exception(error)
 
     # A socket's timeout bounds neither the name lookup nor a server that drips.
@@ -122,6 +148,6 @@ def _fetch(url: str, where: str) -> bytes:
         return body.result(FETCH_SECONDS)
     except TimeoutError:
         cause = f"it took over {FETCH_SECONDS:g} s"
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = excerpt(str(getattr(error, "reason", error)))
+    except FAILURES as error:
+        cause = cause_of(error)
     raise ConfigError(f"The registry {where} could not be fetched: {cause}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from typing import Any
 
 import click
 
@@ -14,6 +15,7 @@ _SUBCOMMANDS = {
     "batch": ("batch", "Run a file of prompts, and save each result."),
     "sessions": ("catalog", "List an agent's saved sessions."),
     "agents": ("catalog", "List the agents that have names."),
+    "install": ("catalog", "Download an agent that a registry has as a binary."),
     "info": ("catalog", "Show an agent's capabilities, and the timers in force."),
     "demo": ("turns", "Watch the timers work on a scripted agent. It needs no account."),
     "replay": ("traffic", "Act as the agent of a recording."),
@@ -22,6 +24,11 @@ _SUBCOMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # On Windows click would expand $VAR, %VAR%, ~ and wildcards, in a prompt too.
+        settings["windows_expand_args"] = False
+        return super().main(*args, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_SUBCOMMANDS)
 

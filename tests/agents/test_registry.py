@@ -20,7 +20,7 @@ def listing(**ways):
 LISTING = listing(
     one={"npx": {"package": "@scope/one@1.2.3", "args": ["--acp"], "env": {"A": "1", "B": "2"}}},
     two={"uvx": {"package": "two-acp[cli]==0.4"}},
-    three={"binary": {"linux-x86_64": {"archive": "https://localhost/a.zip", "cmd": "./a"}}},
+    three={"binary": {"plan9-mips": {"archive": "https://localhost/a.zip", "cmd": "./a"}}},
     opencode={"npx": {"package": "opencode-ai"}},
 )
 

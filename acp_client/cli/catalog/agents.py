@@ -11,6 +11,7 @@ import click
 
 from ...agents.builtin import COMMANDS
 from ...agents.config import Config, load_config
+from ...agents.installed import installed_names
 from ...errors import ConfigError
 from ..base.output import json_lines, say, write
 from ..base.table import print_table
@@ -40,17 +41,19 @@ def command(config: str | None, registry: str | None, as_json: bool) -> None:
 
 
 def _rows(config: Config) -> Iterator[_Row]:
-    listed = config.listed
+    listed, fetched = config.listed, installed_names()
     for name in dict.fromkeys(
-        [*config.entries, *config.broken, *COMMANDS, *listed.entries, *listed.unusable]
+        [*config.entries, *config.broken, *COMMANDS, *fetched, *listed.entries, *listed.unusable]
     ):
         is_configured = name in config.entries or name in config.broken
-        source = "config" if is_configured else "built-in" if name in COMMANDS else "registry"
+        is_built_in = name in COMMANDS and name not in fetched
+        source = "config" if is_configured else "built-in" if is_built_in else "registry"
         try:
             entry = config.entry(name)
         except ConfigError as error:
             cause = config.broken.get(name) or listed.unusable.get(name) or str(error)
-            yield _Row(name, source, "unusable", cause)
+            can_install = name in listed.binaries and name not in config.broken
+            yield _Row(name, source, "not installed" if can_install else "unusable", cause)
             continue
         if entry.command is None:
             status = "remote"
