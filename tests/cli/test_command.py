@@ -1,12 +1,16 @@
 import os
 import subprocess
+import sys
 
+import click
 import pytest
 import trio
 from hypothesis import given, settings, strategies as st
 
 from acp_client import models, printable
-from acp_client.cli.base.output import Output, TextFilter
+from acp_client.cli import main
+from acp_client.cli.base.ending import complete
+from acp_client.cli.base.output import Output, TextFilter, say
 from acp_client.cli.terminal.diffs import diff_lines
 from acp_client.cli.turns import demo
 from acp_client.testing import ScriptedAgent
@@ -22,7 +26,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "name", ["prompt", "chat", "batch", "sessions", "agents", "info", "demo", "replay"]
+    "name", ["prompt", "chat", "batch", "sessions", "agents", "install", "info", "demo", "replay"]
 )
 def test_each_subcommand_is_listed_and_has_help(name):
     assert f"\n  {name} " in invoke("--help").stdout
@@ -35,6 +39,25 @@ def test_each_subcommand_is_listed_and_has_help(name):
 def test_an_unknown_subcommand_gets_advice(word, advice):
     result = invoke(word)
     assert (result.exit_code, advice in result.stderr) == (2, True)
+
+
+def test_arguments_are_never_expanded(monkeypatch):
+    # Click expands them only on Windows, and only unless it is told not to.
+    monkeypatch.setattr(click.Group, "main", lambda *_, **settings: settings)
+    assert main()["windows_expand_args"] is False
+
+
+def test_a_warning_does_not_wait_for_a_full_pipe(monkeypatch):
+    theirs, ours = os.pipe()
+    with open(theirs) as reader, open(ours, "w") as stream:
+        monkeypatch.setattr(sys, "stderr", stream)
+
+        async def warn():
+            say("x" * 200_000)
+            say("end")
+            return await trio.to_thread.run_sync(reader.read, 200_005)
+
+        assert complete(warn) == "x" * 200_000 + "\nend\n"
 
 
 def test_the_demo_outlives_one_timeout_and_catches_another(monkeypatch):

@@ -230,6 +230,20 @@ def test_a_signal_stops_the_agent_even_while_stdout_is_blocked(name, status):
 
 
 @posix
+@pytest.mark.parametrize(("flags", "status"), [([], 143), (["--deadline-ms", 2000], 124)])
+def test_a_pipe_that_both_streams_share_and_nobody_reads_holds_nothing_up(flags, status):
+    warned_of = [SendBytes("not JSON\n"), SendUpdate({"sessionUpdate": "plan", "entries": 1})]
+    agent = ScriptedAgent([Say("{{pid}}\n"), Say("x", times=200_000), *warned_of, Stall()])
+    with started("prompt", "hi", *flags, agent=agent, stderr=subprocess.STDOUT) as process:
+        while not (pid := process.stdout.readline()).strip().isdigit():
+            assert pid
+        if not flags:
+            process.terminate()
+        assert process.wait(30) == status
+    assert not alive([pid])
+
+
+@posix
 def test_a_closed_pipe_stops_the_agent_quietly():
     agent = ScriptedAgent([Repeat([Say("{{pid}}\n")], every=0.01)], without=["load", "resume"])
     with started("prompt", "hi", agent=agent) as process:

@@ -12,22 +12,23 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import click
 import trio
 
 from ...base.text import excerpt
 from ...errors import AcpError, AuthRequired, ConfigError, RequestTimeout, first_error
-from .output import OutputFailed, say
+from .output import OUTPUT, OutputFailed, say
 
 DONE = 0
 FAILED = 1
 USAGE = 2
+REFUSED = 3
 TIMED_OUT = 124
 PIPE_CLOSED = 141
 
-_Main = Callable[[], Awaitable[int]]
+T = TypeVar("T")
 _Interrupt = Callable[[], Awaitable[bool]]
 
 
@@ -72,7 +73,7 @@ def report(error: BaseException) -> int:
         if isinstance(error.__cause__, BrokenPipeError):
             return PIPE_CLOSED
         say(f"Error: The output could not be written: {error.__cause__}")
-        return FAILED
+        return TIMED_OUT if isinstance(error.__cause__, TimeoutError) else FAILED
     say(f"Error: {describe(error)}")
     return status_of(error)
 
@@ -83,10 +84,15 @@ def status_of(error: BaseException) -> int:
     return USAGE if isinstance(error, BadInput | ConfigError) else FAILED
 
 
-def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
-    """Run `main`, and exit with the status that it returns.
+def run(main: Callable[[], Awaitable[int]], interrupt: _Interrupt | None = None) -> NoReturn:
+    """Run `main` as `complete` does, and exit with the status that it returns."""
+    sys.exit(complete(main, interrupt))
 
-    A signal cancels it, and the status is then 128 plus the signal's number. `interrupt` hears of
+
+def complete(main: Callable[[], Awaitable[T]], interrupt: _Interrupt | None = None) -> T:
+    """Run `main`, and return its result.
+
+    A signal cancels it, and we then exit with 128 plus the signal's number. `interrupt` hears of
     Ctrl-C first, and returns True if it has dealt with it.
     """
     names = ("SIGINT", "SIGTERM", "SIGBREAK" if os.name == "nt" else "SIGHUP")
@@ -97,7 +103,8 @@ def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
         for number in heeded:
             # Trio passes on, to this handler, any signal that came while the agent was stopped.
             signal.signal(number, lambda *_: None)
-        status = trio.run(_supervise, main, interrupt, heeded)
+        OUTPUT.loop_is_running = True
+        return trio.run(_supervise, main, interrupt, heeded)
     except BaseExceptionGroup as group:
         error = first_error(group)
         if not isinstance(error, AcpError | OSError | OutputFailed | click.ClickException):
@@ -106,17 +113,18 @@ def run(main: _Main, interrupt: _Interrupt | None = None) -> NoReturn:
     finally:
         for number in heeded:
             signal.signal(number, former[number])
-    sys.exit(status)
+        OUTPUT.loop_is_running = False
+        OUTPUT.finish()
 
 
 async def _supervise(
-    main: _Main, interrupt: _Interrupt | None, heeded: list[signal.Signals]
-) -> int:
+    main: Callable[[], Awaitable[T]], interrupt: _Interrupt | None, heeded: list[signal.Signals]
+) -> T:
+    results: list[T] = []
     status = FAILED
 
     async def work() -> None:
-        nonlocal status
-        status = await main()
+        results.append(await main())
         nursery.cancel_scope.cancel()
 
     with trio.open_signal_receiver(*heeded) as signals:
@@ -125,5 +133,6 @@ async def _supervise(
             async for number in signals:
                 if not (number == signal.SIGINT and interrupt and await interrupt()):
                     status = 128 + number
+                    OUTPUT.give_up_in(0)
                     nursery.cancel_scope.cancel()
-    return status
+    return results[0] if results else sys.exit(status)

@@ -10,10 +10,10 @@ import click
 
 from ... import models
 from ...protocol.features import PATHS
-from ..base.ending import DONE, run
+from ..base.ending import complete
 from ..base.output import json_line, write
 from ..base.table import print_table
-from ..flags import access
+from ..flags import opening
 from ..flags.subcommand import AgentCommand
 from ..flags.target import Target
 
@@ -27,16 +27,15 @@ if TYPE_CHECKING:
 def command(target: Target, as_json: bool) -> None:
     """Start an agent, and show its capabilities and the timers in force."""
 
-    async def main() -> int:
-        async with access.signed_in(target, None) as client:
-            facts = _facts(client)
-        if as_json:
-            write(sys.stdout, json_line(facts))
-        else:
-            _show(facts)
-        return DONE
+    async def main() -> dict[str, Any]:
+        async with opening.signed_in(target, None) as client:
+            return _facts(client)
 
-    run(main)
+    facts = complete(main)
+    if as_json:
+        write(sys.stdout, json_line(facts))
+    else:
+        _show(facts)
 
 
 def _facts(client: Client) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..base.ending import DONE, run
+from ..base.ending import complete
 from ..base.output import json_lines, say, write
 from ..base.table import print_table
-from ..flags import access
+from ..flags import opening
 from ..flags.subcommand import AgentCommand
 from ..flags.target import Target
 
@@ -20,17 +20,15 @@ if TYPE_CHECKING:
 
 @click.command("sessions", cls=AgentCommand, without=("tool_timeout_ms", "activity"))
 @click.option("--json", "as_json", is_flag=True, help="Write each session as a line of JSON.")
-@access.sign_in_flag
+@opening.sign_in_flag
 def command(target: Target, as_json: bool, sign_in: str | None) -> None:
     """List an agent's saved sessions or, with --cwd, those of one folder."""
 
-    async def main() -> int:
-        async with access.signed_in(target, sign_in) as client:
-            found = [each async for each in client.list_sessions(target.options.get("cwd"))]
-        _show(found, as_json)
-        return DONE
+    async def main() -> list[SessionInfo]:
+        async with opening.signed_in(target, sign_in) as client:
+            return [each async for each in client.list_sessions(target.options.get("cwd"))]
 
-    run(main)
+    _show(complete(main), as_json)
 
 
 def _show(sessions: list[SessionInfo], as_json: bool) -> None:

@@ -10,7 +10,7 @@ import click
 
 from ...errors import AcpError
 from ..base.ending import report
-from ..base.output import OutputFailed, WarningHandler
+from ..base.output import OUTPUT, OutputFailed, WarningHandler
 from .target import agent_flags, read_target
 
 _ARGV = "acp_client.argv"
@@ -22,6 +22,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         logger, handler = logging.getLogger("acp_client"), WarningHandler(logging.WARNING)
         logger.addHandler(handler)
+        OUTPUT.reset()
         try:
             return super().invoke(ctx)
         except (AcpError, OSError, OutputFailed) as error:
@@ -38,16 +39,23 @@ class AgentCommand(Command):
 
     def __init__(self, *args: Any, without: Collection[str] = (), **settings: Any) -> None:
         super().__init__(*args, **settings)
-        shared = [flag for flag in agent_flags() if flag.name not in without]
+        shared = [flag for flag in self.shared_flags() if flag.name not in without]
         self.params += shared
         function = self.callback
         assert function is not None
 
-        def with_target(**values: Any) -> Any:
+        def with_shared(**values: Any) -> Any:
             given = {str(flag.name): values.pop(str(flag.name)) for flag in shared}
-            return function(target=read_target(given, agent_argv()), **values)
+            return function(**self.read_shared(given, agent_argv()), **values)
 
-        self.callback = with_target
+        self.callback = with_shared
+
+    def shared_flags(self) -> list[click.Option]:
+        return agent_flags()
+
+    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
+        """Return the arguments that the function gets in place of `shared_flags`."""
+        return {"target": read_target(given, argv)}
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Left to click, the first word of the agent's command would fill an optional argument.

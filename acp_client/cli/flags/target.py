@@ -29,6 +29,17 @@ class Target:
     agent: str | list[str] = attrs.field(repr=False)
     options: ClientOptions = attrs.field(repr=False)
     has_fallbacks: bool = False
+    folder: str = "."
+    """Where its sessions work, unless they say otherwise."""
+
+    @property
+    def shown(self) -> str:
+        """The agent's name, URL or command line, without what looks like a credential."""
+        from ...agents.entry import AgentEntry
+
+        if isinstance(self.agent, str):
+            return AgentEntry("", url=self.agent).shown
+        return AgentEntry("", tuple(self.agent)).shown
 
 
 def check_folder_of(path: str) -> None:
@@ -64,19 +75,20 @@ def config_flags() -> list[click.Option]:
         click.Option(
             ["--registry"],
             metavar="FILE|URL",
-            help="Look up names in this agent registry too. Its agents run through npx or uvx, "
-            "which download them.",
+            help="Look up names in this agent registry too. Its packages run through npx or uvx, "
+            "which download them. Its binaries need `acp-client install`.",
         ),
     ]
 
 
-def agent_flags() -> list[click.Option]:
-    folder = click.Path(exists=True, file_okay=False)
+def agent_flags(*, several: bool = False) -> list[click.Option]:
     return [
         click.Option(
             ["--agent", "-a"],
             metavar="NAME|URL",
-            help="The agent, unless its command follows --. `acp-client agents` lists the names.",
+            multiple=several,
+            help="The agent, unless its command follows --. `acp-client agents` lists the names."
+            + " Repeat it to compare agents." * several,
         ),
         *(
             click.Option([flag_for(k)], type=_Milliseconds(), metavar="MS|off", help=text)
@@ -88,7 +100,7 @@ def agent_flags() -> list[click.Option]:
             help="Whose messages rearm a timer.  [default: connection]",
         ),
         *config_flags(),
-        click.Option(["--cwd"], type=folder, help="The folder that the agent works in."),
+        click.Option(["--cwd"], metavar="FOLDER", help="The folder that the agent works in."),
         click.Option(
             ["--env"],
             multiple=True,
@@ -130,6 +142,7 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
         check_folder_of(os.path.expanduser(options["record"]))
     options["timer_sources"] = {name: f"set by {flag_for(name)}" for name in (*_TIMERS, "activity")}
     registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
+    folder = options.get("cwd")
     if named:
         from ...agents.config import load_config
         from ...agents.entry import is_url
@@ -138,9 +151,12 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
             config = options["config"] = load_config(options.get("config"), registry=registry)
             entry = config.entry(named)
             fallbacks, is_local = bool(entry.fallbacks), entry.url is None
+            folder = folder or entry.cwd
+    if is_local and "cwd" in options and not os.path.isdir(options["cwd"]):
+        raise BadInput(f"--cwd {options['cwd']} is not a folder.")
     if is_local and "headers" in options:
         raise click.UsageError("--header is for an agent at a URL. For a local one, use --env.")
-    return Target(named or argv, cast(ClientOptions, options), fallbacks)
+    return Target(named or argv, cast(ClientOptions, options), fallbacks, folder or ".")
 
 
 def _is_command_line(word: str) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..base.ending import BadInput
-from ..base.output import is_terminal
+from ..base.output import is_interactive, is_terminal
 
 if TYPE_CHECKING:
     from outcome import Outcome
@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.05
 
 class Keyboard:
     def __init__(self) -> None:
-        self.is_person = sys.stdin is not None and sys.stdin.isatty()
+        self.is_person = is_interactive(sys.stdin)
         self._lines: deque[bytes] = deque()
         self._partial = bytearray()
         self._ended = sys.stdin is None

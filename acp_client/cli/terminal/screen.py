@@ -15,7 +15,7 @@ import click
 import trio
 
 from ...base.text import printable
-from ..base.output import ERASE_BELOW, Output, OutputFailed, TextFilter, is_terminal
+from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, is_terminal
 
 _LAST_WRITE_SECONDS = 1
 # Make room beneath the cursor, draw there without wrapping, and put the cursor back.
@@ -35,7 +35,6 @@ class Screen:
         self.is_live = is_terminal(self._notes)
         self.turn = trio.StrictFIFOLock()
         """Held while drawing, and while a person is being asked."""
-        self._output = Output()
         self._filter = TextFilter()
         self._coloured = self.is_live and not os.environ.get("NO_COLOR")
         self._shared = _meets_stdout(self._notes)
@@ -53,13 +52,13 @@ class Screen:
     def data(self, lines: str) -> None:
         """Put lines from `json_lines` on stdout."""
         self.status("")
-        self._output.add(sys.stdout, lines)
+        OUTPUT.add(sys.stdout, lines)
 
     def note(self, text: str, *, end: str = "\n", **style: Any) -> None:
         self.status("")
         if self._line and self._shared:
             self._put_answer("\n")
-        self._output.add(self._notes, self._styled(text, style) + end)
+        OUTPUT.add(self._notes, self._styled(text, style) + end)
 
     async def warn(self, text: str) -> None:
         """Write a note from a task of its own, after the updates that have already come."""
@@ -74,16 +73,16 @@ class Screen:
         if text == self._status or not self.is_live:
             return
         if self._status:
-            self._output.add(self._notes, ERASE_BELOW)
+            OUTPUT.add(self._notes, ERASE_BELOW)
         elif self._line and self._shared and self._fills_row():
             # Moving a cursor that waits to wrap would cost the row its last character.
-            self._output.add(self._notes, " \b")
+            OUTPUT.add(self._notes, " \b")
         self._status = text
         if text:
-            self._output.add(self._notes, _BENEATH.format(self._styled(text, {"dim": True})))
+            OUTPUT.add(self._notes, _BENEATH.format(self._styled(text, {"dim": True})))
 
     async def flush(self) -> None:
-        await self._output.flush()
+        await OUTPUT.flush()
 
     async def flush_last(self) -> None:
         """Flush on the way out of a failure, which a stalled or closed stream must not replace."""
@@ -94,7 +93,7 @@ class Screen:
     def _put_answer(self, text: str) -> None:
         if text:
             self.status("")
-            self._output.add(sys.stdout, text)
+            OUTPUT.add(sys.stdout, text)
             _, newline, rest = text.rpartition("\n")
             whole = self.is_live and self._shared
             self._line = (rest if newline else self._line + rest) if whole else rest[-1:]

@@ -17,7 +17,7 @@ from ... import models
 from ...base.text import excerpt
 from ...protocol.convert import encode
 from ...state.entries import ToolCallState
-from ..base.output import json_line
+from ..base.output import OUTPUT, json_line
 from ..base.records import result_record
 from ..base.tasks import beside
 from .diffs import diff_lines
@@ -63,9 +63,13 @@ class View:
             }
 
     async def follow(self, session: Session, prompt: Prompt) -> TurnResult:
-        """Run one turn, and show it. Its last lines are left for the caller to flush."""
+        """Run one turn, and show it. Its last lines are left for the caller to flush.
+
+        The turn's deadline also bounds the wait for whoever reads our output.
+        """
         result = None
         self.heard()
+        OUTPUT.give_up_in(session.timeouts.deadline.seconds)
         try:
             if self._progress and self.screen.is_live:
                 result = await beside(

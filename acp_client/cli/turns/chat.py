@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import click
 from ...base.text import excerpt
 from ...errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, SessionStuck
 from ..base.ending import DONE, describe, run, status_of
+from ..base.output import OUTPUT
 from ..base.tasks import beside
 from ..flags import access
 from ..flags.subcommand import AgentCommand
@@ -109,6 +111,7 @@ class _Chat:
         if keyboard.is_person:
             self._screen.note("\n" if keyboard.has_editor else f"\n{_PROMPT}", end="", bold=True)
         await self._screen.flush()
+        OUTPUT.give_up_in(math.inf)  # the last turn's deadline is over
         line = None
         try:
             if keyboard.has_line:  # a second task would slow a run of short, piped turns

@@ -12,7 +12,7 @@ from ...base.text import excerpt
 from ...base.threads import in_thread
 from ...errors import AcpError
 from ..base.ending import DONE, FAILED, BadInput, run
-from ..base.output import json_line
+from ..base.output import is_interactive, json_line
 from ..base.records import error_record
 from ..flags import access
 from ..flags.subcommand import AgentCommand
@@ -109,7 +109,7 @@ def command(
 
 
 def _read_texts(text: str | None, attach_stdin: bool, asks: bool) -> list[str]:
-    is_typed = sys.stdin is not None and sys.stdin.isatty()
+    is_typed = is_interactive(sys.stdin)
     if text is None and is_typed:
         raise click.UsageError("Give the prompt as an argument, or pipe it in.")
     texts = [] if text is None or text == "-" else [attachments.read_argument(text)]
