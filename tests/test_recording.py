@@ -1,20 +1,22 @@
 """Recordings keep the bytes, hide the secrets, and open however they were saved."""
 
+import base64
 import json
 import os
 import stat
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import trio
 import trio.testing
 from hypothesis import example, given, settings, strategies as st
 
-from acp_client import content, open_client
+from acp_client import AgentExited, RpcError, content, open_client
 from acp_client.base.text import mask
 from acp_client.recording import Record, Recorder, RecordingError, read_recording
-from acp_client.testing import Say, ScriptedAgent, Sleep
+from acp_client.testing import Crash, Fail, Say, ScriptedAgent, SendBytes, Sleep
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "recording-format-1.jsonl"
 SECRET = "s3cr3t-value"
@@ -22,13 +24,11 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX modes
 
 
 def record(path, *lines, **options):
-    async def write():
-        recorder = Recorder(path, **options)
-        for direction, line in lines:
-            recorder.tap(direction, line if isinstance(line, bytes) else json.dumps(line).encode())
-        await recorder.aclose()
-
-    trio.run(write)
+    recorder = Recorder(path, **options)
+    for direction, line in lines:
+        data = line if isinstance(line, bytes) else json.dumps(line).encode()
+        recorder.write(direction, [data + b"\n"])
+    recorder.close()
     return list(read_recording(path))
 
 
@@ -81,6 +81,19 @@ json_lines = st.dictionaries(st.text("abc"), st.text() | st.integers()).map(
 def test_every_line_comes_back_byte_for_byte(tmp_path_factory, lines):
     records = record(tmp_path_factory.getbasetemp() / "lines.jsonl", *lines)
     assert [(each.direction, each.raw) for each in records] == lines
+
+
+@pytest.mark.parametrize(
+    "odd", [*AWKWARD, b'{"a":[{}', b"{},{}", b"{}"], ids=lambda line: line[:20]
+)
+def test_the_lines_of_one_read_share_a_time_and_come_back_one_by_one(tmp_path, odd):
+    lines = [b'{"a":1}', odd, b"{}]}", b'{"b":2}']
+    recorder = Recorder(tmp_path / "r.jsonl", now=iter([5, 6, 7]).__next__)
+    recorder.write("in", [line + b"\n" for line in lines[:2]])
+    recorder.write("in", lines[2:])
+    recorder.close()
+    records = [(each.t, each.raw) for each in read_recording(tmp_path / "r.jsonl")]
+    assert records == list(zip([1, 1, 2, 2], lines, strict=True))
 
 
 @posix
@@ -145,6 +158,93 @@ def test_a_known_secret_is_masked_however_json_spells_it(tmp_path, secret, tail)
     message = {"text": f"<{secret}>", f"key {secret}": tail, "size": 7}
     [only] = record(tmp_path / "r.jsonl", ("in", message), mask=lambda text: mask(text, [secret]))
     assert json.loads(only.raw) == {"text": "<***>", "key ***": tail, "size": 7}
+
+
+AWKWARD_SECRETS = [
+    "quo\"te\\slash/it's",
+    "-----KEY-----\nfirst+line/of+it\r\nsecond+line==\n",
+    "clé-secrète-\U0001f511",
+    "密码密码",
+    "\\\\back\\\\\\slashes\\n",
+    "tab\tand\x7fcontrol",
+]
+SPELLINGS = {
+    "plain": str,
+    "json": lambda text: json.dumps(text)[1:-1],
+    "json-utf8": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    "json-twice": lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+    "php": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    "dotnet": lambda text: json.dumps(text)[1:-1].replace("+", "\\u002B"),
+    "repr": lambda text: repr(text)[1:-1],
+    "ascii": lambda text: ascii(text)[1:-1],
+    "bytes": lambda text: repr(text.encode())[2:-1],
+    "url": quote,
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_secret_is_masked_in_each_spelling(spelling):
+    for secret in AWKWARD_SECRETS:
+        assert mask(f"<{SPELLINGS[spelling](secret.strip())}>", [secret]) == "<***>"
+
+
+def test_each_line_of_a_secret_is_masked_and_other_text_stays():
+    log = "1: first+line/of+it\n2: second+line==\n3: first line of it, 100%\\"
+    assert mask(log, AWKWARD_SECRETS) == "1: ***\n2: ***\n3: first line of it, 100%\\"
+
+
+async def test_awkward_secrets_stay_out_of_errors_logs_and_recordings(tmp_path, caplog):
+    said = " ".join(spell(s) for s in AWKWARD_SECRETS for spell in (str, json.dumps))
+    noise = SendBytes(said.encode() + b"\n")
+    turns = [[noise, Say(said), Fail(said, data={"keys": AWKWARD_SECRETS})], [Crash(1, said)]]
+    env = {f"KEY_{number}": secret for number, secret in enumerate(AWKWARD_SECRETS)}
+    path, shown = tmp_path / "r.jsonl", ""
+    async with open_client(ScriptedAgent(turns=turns).argv(), record=path, env=env) as client:
+        session = await client.new_session()
+        for error in (RpcError, AgentExited):
+            with pytest.raises(error) as caught:
+                await session.prompt("go")
+            shown += str(caught.value)
+    for text in (shown, caplog.text, path.read_text("utf-8")):
+        assert "***" in text
+        assert not [w for w in ("slash", "line/", "second+", "secr", "密", "5bc6") if w in text]
+
+
+def chunk(text, session="a"):
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    return json.dumps({"params": {"sessionId": session, "update": update}}).encode() + b"\n"
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+@pytest.mark.parametrize("batch", [1, 5, 10_000])
+def test_a_secret_that_is_streamed_in_pieces_is_blotted_out(tmp_path, size, batch):
+    secret, filler = 'clé"s3cr3t-value', "many\nwords " * 400
+    text = f"one {secret} two {secret}{secret}"
+    pieces = [filler, *[text[i : i + size] for i in range(0, len(text), size)], filler] * 2
+    lines = [line for piece in pieces for line in (chunk(piece), chunk("other", "b"))]
+    recorder = Recorder(tmp_path / "r", mask=lambda text: mask(text, [secret]), append=True)
+    for start in range(0, len(lines), batch):
+        recorder.write("in", lines[start : start + batch])
+    recorder.close()
+    updates = [r.message["params"]["update"] for r in read_recording(tmp_path / "r")]
+    texts = [update["content"]["text"] for update in updates]
+    assert "".join(texts[::2]).replace("*", "") == f"{filler}one  two {filler}" * 2
+    assert set(texts[1::2]) == {"other"}
+
+
+def test_a_secret_in_a_terminals_encoded_output_is_masked(tmp_path):
+    def output(text):
+        data = base64.b64encode(text.encode()).decode()
+        return {"sessionUpdate": "terminal_output_chunk", "terminalId": "t", "data": data}
+
+    line = ("in", output(f"KEY={SECRET}\n"))
+    [only] = record(tmp_path / "r.jsonl", line, mask=lambda text: mask(text, [SECRET]))
+    assert only.message == output("KEY=***\n")
+
+
+def test_the_first_of_a_clients_many_secrets_is_still_masked(tmp_path):
+    lines = [("out", {"env": {"A": f"secret-{n:04}"}}) for n in range(300)]
+    assert record(tmp_path / "r.jsonl", *lines, ("in", b"secret-0000"))[-1].raw == b"***"
 
 
 def test_what_is_no_credential_stays(tmp_path):

@@ -1,5 +1,6 @@
 """Makes untrusted text safe to show: no terminal controls, no secrets, no endless lines."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -13,7 +14,9 @@ _UNSAFE = re.compile(
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|passphrase|credential|authoriz|cookie|(?:^|[_-])(?:auth|pat)$", re.I
 )
-_SHORTEST_SECRET = 8  # masking every "1" or "true" would destroy the text
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_PIECE = re.compile(r"\\*(?:[A-Za-z0-9]+|[^\\])|\\+")
+_SHORTEST_SECRET = 8  # bytes: masking every "1" or "true" would destroy the text
 
 
 def printable(text: str) -> str:
@@ -48,8 +51,36 @@ def secrets_in(variables: Mapping[str, str]) -> set[str]:
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    """Replace each of `secrets` wherever it appears."""
-    if found := [s for s in secrets if len(s) >= _SHORTEST_SECRET and s in text]:
-        for secret in sorted(found, key=len, reverse=True):
+    """Replace each of `secrets`, as it is or as JSON, `repr` or a URL spells it.
+
+    Each line of a secret is one too, since logs break text into lines. Nothing is remembered.
+    """
+    may_be_escaped = "\\" in text or "%" in text or "\ufffd" in text
+    found = []
+    for secret in secrets:
+        for part in (secret,) if secret.isprintable() else (secret, *secret.splitlines()):
+            part = part.strip()
+            # Every spelling keeps the letters and digits, and looking for those is quick.
+            if part in text or (may_be_escaped and all(w in text for w in _WORD.findall(part))):
+                found.append(part)
+    for secret in sorted(found, key=len, reverse=True):
+        if len(secret.encode(errors="replace")) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
+            if may_be_escaped and secret.strip("\\"):
+                text = re.sub("".join(map(_spellings, _PIECE.findall(secret))), MASK, text)
     return text
+
+
+def _spellings(piece: str) -> str:
+    """Return a pattern for a word, or for one other character and the backslashes before it."""
+    bare = piece.lstrip("\\")
+    # Three levels of quoting turn one backslash into eight.
+    slashes = rf"(?:\\|%5[Cc]){{0,{8 * (len(piece) - len(bare) + 1)}}}+"
+    if not bare or _WORD.match(bare):
+        return bare if bare == piece else slashes + bare
+    data = bare.encode(errors="surrogateescape" if "\udc80" <= bare <= "\udcff" else "replace")
+    escapes = {json.dumps(bare)[1:-1], ascii(bare)[1:-1], rf"\u{ord(bare):04x}", repr(data)[2:-1]}
+    forms = [each[1:].replace("\\", r"\\{1,8}+") for each in escapes if each[1:2].isalpha()]
+    forms.append("".join(f"%{byte:02x}" for byte in data))
+    replaced = "" if bare.isascii() else "|\ufffd"
+    return rf"{slashes}(?:{re.escape(bare)}|(?i:{'|'.join(sorted(forms))}){replaced})"

@@ -120,7 +120,9 @@ async def test_turns_run_in_order_for_each_session_and_prompts_go_first(autojump
 async def test_sessions_can_be_configured_listed_and_deleted(tmp_path, version):
     config = {"mode": ["ask", "code"], "model": ["small", "large"], "verbose": False}
     agent, record = ScriptedAgent(config=config, auth=True), tmp_path / "wire.jsonl"
-    async with open_client(agent.transport(), protocol_version=version, record=record) as client:
+    async with open_client(
+        agent.transport(), protocol_version=version, record=record, permissions=allow_all
+    ) as client:
         assert (await client.auth_status()).state == "unauthenticated"
         await client.authenticate("scripted")
         sessions = [await client.new_session() for _ in range(52)]

@@ -1,0 +1,113 @@
+"""Writes traffic to a recording. It needs no event loop, and serves one thread at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from .format import HEADER, Direction, are_bare, entries, entry
+from .masking import Masker
+from .streamed import StreamedText
+
+logger = logging.getLogger("acp_client")
+
+
+def _now() -> float:
+    import trio
+
+    try:
+        return trio.current_time()
+    except RuntimeError:
+        return time.monotonic()
+
+
+class Recorder:
+    """`mask` hides the secrets that the connection knows of, and `now` is its clock."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mask: Callable[[str], str] = str,
+        append: bool = False,
+        now: Callable[[], float] = _now,
+    ) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._now = now
+        self._started_at = now()
+        self._masker = Masker(mask)
+        self._streamed = StreamedText(self._masker.text)
+        self._file = open(self._path, "ab" if append else "wb", opener=_open_privately)  # noqa: SIM115
+        self._add(HEADER)
+
+    def write(self, direction: Direction, lines: Sequence[bytes]) -> None:
+        """Record the lines of one read or frame, with or without their newlines.
+
+        They are with the operating system on return. A failure ends the recording, and is logged.
+        """
+        if self._file.closed or not lines:
+            return
+        t = self._now() - self._started_at
+        data = b"".join(lines)
+        if (
+            are_bare(data, len(lines))
+            and self._masker.can_pass(direction, data)
+            and _are_json(lines)
+        ):
+            data = entries(t, direction, data)
+        else:
+            cleaned = (self._masker.clean(direction, line.removesuffix(b"\n")) for line in lines)
+            data = b"".join([entry(t, direction, *each) for each in cleaned])
+        self._add(data, is_agents=direction == "in")
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # a failed write has been logged
+            self._file.close()
+
+    def tap(self, direction: Direction, line: bytes) -> None:
+        self.write(direction, [line + b"\n"])
+
+    async def aclose(self) -> None:
+        self.close()
+
+    def _add(self, data: bytes, is_agents: bool = False) -> None:
+        try:
+            self._file.write(data)
+            self._file.flush()
+            if is_agents and self._file.seekable():
+                for session, start in self._streamed.add(data, self._file.tell() - len(data)):
+                    # A file that is open to append cannot be written anywhere else.
+                    with open(self._path, "r+b") as file:
+                        if os.path.sameopenfile(file.fileno(), self._file.fileno()):
+                            self._streamed.blot(file, session, start)
+        except OSError as error:
+            logger.error("The recording stops here: %s", error)
+            self.close()
+
+
+def _are_json(lines: Sequence[bytes]) -> bool:
+    try:
+        deque(map(orjson.loads, lines), maxlen=0)
+    except ValueError:
+        return False
+    return True
+
+
+def _open_privately(path: str, flags: int) -> int:
+    fd = os.open(path, flags & ~os.O_TRUNC, 0o600)
+    try:
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            os.chmod(fd if os.chmod in os.supports_fd else path, 0o600)
+            if flags & os.O_TRUNC:
+                os.ftruncate(fd, 0)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
