@@ -1,0 +1,59 @@
+"""Writes one file's change as git would, so that `git apply` and diff viewers take it."""
+
+import difflib
+import io
+import os
+import stat
+from typing import NamedTuple
+
+
+class Side(NamedTuple):
+    mode: int | None
+    data: bytes | None
+
+
+def unified(name: str, old: Side | None, new: Side | None, context: int) -> str:
+    """A side is None where there is no file."""
+    old_mode, new_mode = (side.mode if side else None for side in (old, new))
+    if old_mode and new_mode and stat.S_IFMT(old_mode) != stat.S_IFMT(new_mode):
+        return unified(name, old, None, context) + unified(name, None, new, context)
+    a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
+    head = f"diff --git {a} {b}\n"
+    if not old:
+        head, a = head + f"new file mode {_octal(new_mode)}\n", "/dev/null"
+    elif not new:
+        head, b = head + f"deleted file mode {_octal(old_mode)}\n", "/dev/null"
+    elif old_mode and new_mode and old_mode != new_mode:
+        head += f"old mode {_octal(old_mode)}\nnew mode {_octal(new_mode)}\n"
+    before, after = (side.data if side else b"" for side in (old, new))
+    if before is None or after is None:
+        return head + f"Files {a} and {b} differ (their contents were not kept)\n"
+    if before == after:
+        return head
+    if b"\0" in before or b"\0" in after:
+        return head + f"Binary files {a} and {b} differ\n"
+    a, b = (label + "\t" if " " in label else label for label in (a, b))
+    return f"{head}--- {a}\n+++ {b}\n" + _hunks(before, after, context).decode(errors="replace")
+
+
+def _hunks(before: bytes, after: bytes, context: int) -> bytes:
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    lines = list(difflib.diff_bytes(difflib.unified_diff, old, new, n=context))[2:]
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        for line in lines
+    )
+
+
+def _octal(mode: int | None) -> str:
+    return "120000" if stat.S_ISLNK(mode or 0) else f"{mode or 0o100644:o}"
+
+
+def _quoted(name: str) -> str:
+    if name.isprintable() and '"' not in name and "\\" not in name:
+        return name
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
+        for byte in os.fsencode(name)
+    )
+    return f'"{"".join(escaped)}"'
