@@ -17,6 +17,7 @@ from .base.text import excerpt
 from .errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
 from .protocol.convert import decode_update
 from .protocol.dialect import Ending, Raw
+from .protocol.intake import chunks_in, fold_unstable
 from .rpc.call import Request
 from .rpc.clock import Alarm
 from .state.session_state import Folder, SessionState
@@ -64,7 +65,8 @@ class Channel:
         self.stuck: SessionStuck | None = None
         self.closed: AcpError | None = None
         self._queue: OrderedDict[TurnCall, None] = OrderedDict()
-        self._decoders = link.dialect.update_decoders(self.state.history.is_announced)
+        self._decoders = link.dialect.update_decoders(self.state)
+        self._history = self.state.history
         self._folders: dict[type, Folder] = {}
         self._replay_is_over = False
         self._replay_spell: trio.Event | None = None
@@ -75,6 +77,10 @@ class Channel:
         try:
             update = self._decoders[raw["sessionUpdate"]](raw)
         except Exception:
+            if chunks := chunks_in(raw):
+                for chunk in chunks:
+                    self.deliver(chunk, size // len(chunks))
+                return
             update = decode_update(raw)
         try:
             fold = self._folders[type(update)]
@@ -85,6 +91,10 @@ class Channel:
             feed.put(update, size)
         if steers is True:
             self._steer(update)
+        watch = self._history.watch
+        watch.room -= size
+        if watch.room < 0:
+            self._overflow()
 
     def flush_half_character(self) -> None:
         if self.halves is not None:
@@ -111,7 +121,7 @@ class Channel:
 
     def retire(self, turn: TurnCall) -> None:
         if turn is self.turn:
-            self.state.history.end_turn()
+            self.state.end_turn(turn.result.stop_reason if turn.result else None)
             if self.stuck is not None and self.closed is None:
                 self.stuck = None
                 self.link.runaways.discard(self)
@@ -166,14 +176,14 @@ class Channel:
         if is_last:
             self.connection.close(ConnectionClosed(f"{happened} {remedy}"))
 
-    async def wait_for_replay(self, seconds: float) -> None:
+    async def wait_for_replay(self, seconds: float, *, expected: bool = True) -> None:
         """Wait out replay that trails the load's result, which would pass for the next answer."""
         connection, history = self.connection, self.state.history
         give_up_at = trio.current_time() + min(seconds, connection.limits.handler_seconds)
         extent = None
         while extent != history.extent and not self._replay_is_over:
             extent, quiet = history.extent, connection.limits.replay_settle_seconds
-            if self.link.dialect.marks_replay_end or not history.entries:
+            if expected and (self.link.dialect.marks_replay_end or not history.entries):
                 quiet *= _SPELLS_FOR_A_MISSING_REPLAY
             if (left := give_up_at - trio.current_time()) <= 0:
                 return
@@ -219,10 +229,9 @@ class Channel:
         self._fail_queue(error)
         if self.turn is not None and not self.turn.sent:
             self.turn.failed(self._copy(error))
-        if self.state.activity != "idle":
-            self.state.reported_activity = "unknown"
         self._end_replay()
         is_fault = isinstance(error, ConnectionClosed) and not self.connection.closed_here
+        self.state.close(str(error), crashed=is_fault)
         for feed in self.feeds:
             if self.turn is None or feed is not self.turn.feed:
                 self.detach(feed)
@@ -241,8 +250,17 @@ class Channel:
         from_connection = error is self.connection.error
         return self.connection.closing_error() if from_connection else copy.copy(error)
 
+    def _overflow(self) -> None:
+        top = self
+        while top.parent is not None:
+            top = top.parent
+        if top.turn is not None:
+            top.turn.overflow()
+
     def _steer(self, update: Any) -> None:
-        if update.session_update == "subagent_update":
+        if isinstance(update, models.Unknown):
+            fold_unstable(self.state, update.raw)
+        elif update.session_update == "subagent_update":
             self.link.router.update_child(self, update)
         elif update.session_update == "replay_complete":
             self.forget_child_activity()

@@ -84,6 +84,11 @@ class RpcError(AcpError):
         self.message = message
         self.data = data
 
+    def add_stderr(self, description: str) -> None:
+        """Show the transport's `description` too, where the cause or a URL may be only there."""
+        if self.code in (INTERNAL_ERROR, AUTH_REQUIRED) and "stderr" in description:
+            self.args = (f"{self}\n{description}",)
+
 
 class AuthRequired(RpcError):
     """The agent wants a sign-in, by one of `methods`."""
@@ -138,6 +143,10 @@ class SessionClosed(AcpError):
 
 class SessionStuck(AcpError):
     """A cancelled turn ran on past its grace."""
+
+
+class TurnTooLong(AcpError):
+    """A turn sent more than `Limits.max_turn_bytes`, and was cancelled."""
 
 
 class SlowConsumer(AcpError):

@@ -152,14 +152,9 @@ class Router:
         child = parent.children.get(update.session_id) or self._add_child(parent, update.session_id)
         if child is None:
             return
-        if update.title is not models.UNSET:
-            child.state.title = update.title
-        if update.description is not models.UNSET:
-            child.state.description = update.description
         if update.capabilities is not models.UNSET:
             child.can_cancel = bool(update.capabilities and update.capabilities.cancel)
-        if update.state is not models.UNSET:
-            child.state.set_activity(update.state)
+        child.state.describe_subagent(update)
 
     def close(self, channel: Channel, error: AcpError) -> None:
         """Drop a session and its children, and release what they hold on this side."""
@@ -201,6 +196,7 @@ class Router:
         child = parent.children[child_id] = self.adopt(child_id, parent.workspace, parent.timeouts)
         child.parent, child.can_cancel, child.descendants = parent, False, parent.descendants
         parent.descendants[child_id] = child
+        child.state.history.report_to(parent.state.history)
         clock.parents[child_id] = parent.id
         return child
 

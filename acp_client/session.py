@@ -11,7 +11,7 @@ import trio
 from . import models
 from .base.text import excerpt
 from .base.timeouts import Timeouts
-from .errors import NOT_FOUND, NotSupported, ProtocolError, RpcError
+from .errors import NOT_FOUND, NotSupported, RpcError
 from .options import CallOptions, apply_options
 from .prompt import Prompt, prepare
 from .state.session_state import SessionState, choices
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 _MAX_MATCHES = 1000
 
 
-def _check_choice(what: str, value: object, offered: Collection[str]) -> None:
+def _check_choice(what: str, value: object, offered: Collection[str], advice: str = "") -> None:
     if value not in offered:
         listed = excerpt(", ".join(offered), 1000) or "none"
-        raise ValueError(f"The agent has no {what} {value!r}. It offers: {listed}.")
+        raise ValueError(f"The agent has no {what} {value!r}. It offers: {listed}.{advice}")
 
 
 class Session:
@@ -138,29 +138,39 @@ class Session:
             raise NotSupported("The agent did not advertise modes for this session.", "modes")
         _check_choice("mode", mode_id, state.modes)
         option = state.select_option("mode")
-        if state.mode_state is None and option is not None:
+        if option is not None and mode_id in [choice.value for choice in choices(option)]:
             return await self.set_config_option(option.id, mode_id, **options)
         params = {"modeId": mode_id}
         await self._call("session/set_mode", params, options, lambda _: state.set_mode(mode_id))
 
-    async def set_model(self, model: str, **options: Unpack[CallOptions]) -> None:
-        """Switch to one of `state.model_choices`, by its id or its name."""
+    async def set_model(
+        self, model: str, *, unlisted: bool = False, **options: Unpack[CallOptions]
+    ) -> None:
+        """Switch to one of `state.model_choices` by its id or name, or to an `unlisted` one."""
         state, offered = self.state, self.state.model_choices
-        if not offered:
+        if not (offered or unlisted):
             raise NotSupported(
                 "The agent's configOptions offer no choice of model.", "configOptions"
             )
         if model not in offered:
             named = [key for key, name in offered.items() if name.casefold() == model.casefold()]
             model = named[0] if len(named) == 1 else model
-        _check_choice("model", model, offered)
+        if not unlisted:
+            _check_choice("model", model, offered, " To send it anyway, pass unlisted=True.")
         if option := state.select_option("model"):
-            return await self.set_config_option(option.id, model, **options)
-        await self._call("session/set_model", {"modelId": model}, options)
-        state.legacy_models = {**(state.legacy_models or {}), "currentModelId": model}
+            return await self.set_config_option(option.id, model, unlisted=unlisted, **options)
+        params = {"modelId": model}
+        await self._call(
+            "session/set_model", params, options, lambda _: state.set_legacy_model(model)
+        )
 
     async def set_config_option(
-        self, option_id: str, value: str | bool, **options: Unpack[CallOptions]
+        self,
+        option_id: str,
+        value: str | bool,
+        *,
+        unlisted: bool = False,
+        **options: Unpack[CallOptions],
     ) -> None:
         """Set one of `state.config_options`, which then holds the agent's new list."""
         state, dialect = self.state, self._link.dialect
@@ -170,14 +180,14 @@ class Session:
         _check_choice("option", option_id, known)
         option = known[option_id]
         if isinstance(option, models.SessionConfigSelect):
-            _check_choice(f"{option_id} value", value, [c.value for c in choices(option)])
+            if not (unlisted and isinstance(value, str)):
+                _check_choice(f"{option_id} value", value, [c.value for c in choices(option)])
         elif not isinstance(value, bool):
             raise TypeError(f"The option {option_id!r} takes True or False, not {value!r}.")
 
         def store(result: Any) -> None:
-            if not isinstance(result, dict) or "configOptions" not in result:
-                raise ProtocolError("The response to session/set_config_option lists no options.")
-            state.set_config_options(dialect.config_options(result))
+            listed = dialect.config_options(result) if isinstance(result, dict) else []
+            state.set_config_value(option_id, value, listed)
 
         params = {"configId": option_id, **dialect.config_value(value)}
         await self._call("session/set_config_option", params, options, store)

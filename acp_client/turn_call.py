@@ -14,11 +14,11 @@ import trio
 
 from . import models
 from .base.text import excerpt
-from .errors import REQUEST_CANCELLED, AcpError, AgentExited, RpcError
+from .errors import REQUEST_CANCELLED, AcpError, AgentExited, RpcError, TurnTooLong
 from .protocol.dialect import Ending, TurnEnd
 from .rpc.call import Call
 from .rpc.clock import Alarm, Reason
-from .state.history import TurnRecord
+from .state.record import TurnRecord
 from .state.result import TurnResult
 
 if TYPE_CHECKING:
@@ -43,13 +43,13 @@ class TurnCall(Call):
     _quiet: Alarm | None = None
     _likely_ending: Ending | None = None
     _record = TurnRecord()  # an empty one, until the prompt is sent
+    _stderr_mark: int | None = None
     _end: TurnEnd
 
     def __init__(self, channel: Channel, prompt: PreparedPrompt, timeouts: Timeouts) -> None:
         super().__init__(channel.connection, "session/prompt", timeouts, channel.id)
         self.channel = channel
         self._prompt = prompt
-        self._cost_before = channel.state.cost
 
     async def begin(self) -> None:
         """Wait for the session to be free, then send the prompt."""
@@ -91,6 +91,8 @@ class TurnCall(Call):
     def cancel(self) -> None:
         if self._retired or self.cancelled:
             return
+        if self._record.awaited_text and self._likely_ending is not None:
+            return self.ended(self._likely_ending)  # the agent has finished already
         self.cancelled = True
         if not self.sent:
             return self.ended(Ending("cancelled"))
@@ -101,27 +103,32 @@ class TurnCall(Call):
         connection.timer.start(self._grace)
         connection.flow.demand(self._grace)
         self.channel.cancel_work()
-        self._mark_tool_calls_cancelled()
+        self._close_tool_calls("cancelled")
         self._judge()
 
     def so_far(self, stop_reason: str | None = None) -> TurnResult:
-        record = self._record
-        result = TurnResult(stop_reason, "", [call.snapshot() for call in record.tool_calls])
-        parts: list[str] = []
-        for message in record.answer:
-            parts += message.parts
-        if len(parts) > 1:
-            result.defer_text(parts)
-        elif parts:
-            result.text = parts[0]
-        if self.channel.state.cost is not self._cost_before:
-            result.cost = self._cost()
-        return result
+        channel = self.channel
+        return channel.state.turn_result(
+            self._record, stop_reason, self._would_refuse, channel.restored
+        )
+
+    def overflow(self) -> None:
+        """The turn has sent more than it may. This is called for each update from then on."""
+        if not self._settled:
+            self._close_tool_calls("cancelled")
+            self.fail_caller(
+                TurnTooLong(
+                    f"The turn sent more than {self.connection.limits.max_turn_bytes:,} bytes of "
+                    "updates, and was cancelled. The agent may be in a loop. If it is not, raise "
+                    "Limits.max_turn_bytes."
+                )
+            )
+        self._record.start_afresh()
+        self.cancel()
 
     def observe(self, update: models.SessionUpdate) -> None:
         if self._end.observed(update):
-            self._record.answer.clear()
-            self._record.tool_calls.clear()
+            self._record.start_afresh()
         self._judge()
 
     def answered(self, result: Any) -> None:
@@ -136,8 +143,12 @@ class TurnCall(Call):
         if self.cancelled and isinstance(error, RpcError) and error.code == REQUEST_CANCELLED:
             return self.ended(Ending("cancelled"))
         likely, self._likely_ending = self._likely_ending, None
-        if likely is not None and likely.quiet_spells == 1 and isinstance(error, AgentExited):
+        if likely is not None and (
+            self._record.awaited_text
+            or (likely.quiet_spells == 1 and isinstance(error, AgentExited))
+        ):
             return self.ended(likely)  # the quiet that it was waiting for
+        self._close_tool_calls("cancelled" if self.connection.closed_here else "failed")
         self.fail_caller(self.channel.link.typed(error))
         self._retire()
 
@@ -150,14 +161,21 @@ class TurnCall(Call):
 
     def ended(self, ending: Ending) -> None:
         if (error := ending.error) is not None:
-            mask = self.connection.mask
+            mask, self._likely_ending = self.connection.mask, None
             return self.failed(RpcError(error.code, error.message, error.data, mask=mask))
-        if ending.stop_reason == "cancelled":
-            self._mark_tool_calls_cancelled()
+        # Some agents answer a cancel with `end_turn`.
+        stop_reason = "cancelled" if self.cancelled else ending.stop_reason
+        if stop_reason == "cancelled":
+            self._close_tool_calls("cancelled")
         if not self._settled:
             self.channel.flush_half_character()
-            result = self.so_far(ending.stop_reason)
+            result = self.so_far(stop_reason)
             result.usage, result.meta = ending.usage, ending.meta
+            if self._stderr_mark is not None and not (
+                (stop_reason == "end_turn" and self._record.has_text) or result.ok
+            ):
+                transport: Any = self.connection.transport
+                result.stderr = transport.stderr_since(self._stderr_mark)
             self._settle(result)
         self._retire()
 
@@ -167,6 +185,8 @@ class TurnCall(Call):
         return self.silence
 
     def expire(self, reason: Reason) -> None:
+        if self._record.awaited_text and self._likely_ending is not None and reason == "silence":
+            return self.ended(self._likely_ending)
         limit, detail, advice = self.timeouts.silence, "", ""
         if calls := self._open_tool_calls():
             limit = self.timeouts.tool
@@ -181,6 +201,7 @@ class TurnCall(Call):
                 )
         # A deadline bounds the caller's time too, so it does not wait for a backlog to be read.
         error = self.timeout_error(reason, limit, detail, advice)
+        self._close_tool_calls("cancelled")
         self.fail_caller(error, discard=reason == "deadline")
         self.cancel()
 
@@ -188,13 +209,13 @@ class TurnCall(Call):
         channel, prompt = self.channel, self._prompt
         state = channel.state
         self._end = channel.link.dialect.turn_end(state.reported_activity, channel.reports_running)
-        self._cost_before = state.cost
+        self._stderr_mark = getattr(self.connection.transport, "stderr_mark", None)
         self.connection.begin(self, {"sessionId": channel.id, **prompt.params})
         if self._retired:  # the write closed the connection
             return
         self.sent = True
         channel.was_cancelled = False
-        self._record = state.history.begin_turn(prompt.text, prompt.attachments, prompt.size)
+        self._record = state.begin_turn(prompt.text, prompt.attachments, prompt.size)
         channel.workspace.tool_timeout_seconds = self.timeouts.tool.ms / 1000
         if self.feed is not None:
             channel.attach(self.feed)
@@ -218,10 +239,16 @@ class TurnCall(Call):
             return
         ending = self._end.ending(self.cancelled, bool(record.answer or record.tool_calls))
         self._likely_ending = ending
-        if ending is not None and not ending.quiet_spells:
+        if ending is None:
+            return
+        limits = self.connection.limits
+        seconds = ending.quiet_spells * limits.idle_settle_seconds
+        is_plain_end = ending.stop_reason == "end_turn" and not (seconds or self.cancelled)
+        if is_plain_end and self.channel.state.history.awaits_late_text():
+            seconds = limits.late_text_seconds
+        if not seconds:
             self.ended(ending)
-        elif ending is not None:
-            seconds = ending.quiet_spells * self.connection.limits.idle_settle_seconds
+        else:
             seconds = min(seconds, self.silence / 2)
             ring = partial(self._end_if_still, ending, record.extent)
             self._quiet = Alarm(ring, silence=seconds, deadline=2 * seconds, key=self.key)
@@ -230,7 +257,8 @@ class TurnCall(Call):
     def _end_if_still(self, ending: Ending, extent: tuple[int, int]) -> None:
         """Background work may never let the session fall quiet, so look at the turn's own."""
         is_quiet = self._quiet is not None and self._quiet.reason == "silence"
-        if is_quiet or (extent == self._record.extent and not self._foreground_tool_calls()):
+        busy = self.channel.state.foreground_tool_calls(self._record)
+        if is_quiet or (extent == self._record.extent and (self._record.awaited_text or not busy)):
             self.ended(ending)
         else:
             self._judge()
@@ -264,19 +292,10 @@ class TurnCall(Call):
     def _open_tool_calls(self) -> list[ToolCallState]:
         return [call for call in self._record.tool_calls if call.is_open]
 
-    def _foreground_tool_calls(self) -> list[ToolCallState]:
-        background = self.channel.state.background_tool_calls
-        return [call for call in self._open_tool_calls() if call.tool_call_id not in background]
+    def _close_tool_calls(self, status: str) -> None:
+        state = self.channel.state
+        state.history.close_tool_calls(state.foreground_tool_calls(self._record), status)
 
-    def _mark_tool_calls_cancelled(self) -> None:
-        for call in self._foreground_tool_calls():
-            call.status = "cancelled"
-
-    def _cost(self) -> models.Cost | None:
-        before, after = self._cost_before, self.channel.state.cost
-        if after is None or before is None:
-            # A restored session's first report includes turns that we never saw.
-            return None if self.channel.restored else after
-        if before.currency != after.currency or after.amount < before.amount:
-            return None
-        return models.Cost(amount=round(after.amount - before.amount, 12), currency=after.currency)
+    def _would_refuse(self, call: ToolCallState) -> bool:
+        judge = getattr(self.channel.link, "would_refuse", None)
+        return judge is not None and bool(judge(call, self.channel.workspace))

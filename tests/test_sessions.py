@@ -41,6 +41,7 @@ async def test_set_up_sends_real_paths_servers_and_the_system_prompt(
     version, tmp_path, monkeypatch
 ):
     (tmp_path / "real").mkdir()
+    (tmp_path / "other").mkdir()
     (tmp_path / "link").symlink_to("real")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable))

@@ -20,6 +20,8 @@ class Limits:
     """Unread updates at which reading stops, unless someone else waits on the connection."""
     max_backlog_bytes: int = 128 * MIB
     """Unread updates at which their consumer fails with `SlowConsumer`."""
+    max_turn_bytes: int = 512 * MIB
+    """The updates of one turn, its subagents' too, at which it fails with `TurnTooLong`."""
     history_entries: int = 10_000
     """Messages and tool calls that `session.state` keeps."""
     history_bytes: int = 16 * MIB
@@ -43,6 +45,8 @@ class Limits:
     """What the agent gets, once, after such a late wake."""
     idle_settle_seconds: float = 1
     """The quiet after which a v2 `idle` ends a turn that never reported `running`."""
+    late_text_seconds: float = 0.25
+    """How long a turn that ends with no text waits for text that trails its end."""
     replay_settle_seconds: float = 0.25
     """The quiet after a load's result that shows its replay to be over."""
     handler_seconds: float = 60

@@ -19,6 +19,7 @@ from .features import PATHS, Feature, is_advertised
 
 if TYPE_CHECKING:
     from ..models import AuthMethod, SessionConfigOption, SessionUpdate, ToolCallUpdate, Usage
+    from ..state.session_state import SessionState
 
 logger = logging.getLogger("acp_client")
 
@@ -26,9 +27,6 @@ T = TypeVar("T")
 Raw = dict[str, Any]
 Setup = Literal["new", "load", "resume", "fork"]
 Decoders = Mapping[str, Callable[[Any], "SessionUpdate"]]
-
-CLEARED: Raw = {}
-"""Stands, by identity, for a tool call's raw input or output that a patch has removed."""
 
 
 def decode_result(cls: type[T], method: str, result: Any) -> T:
@@ -46,6 +44,21 @@ def decode_optional(cls: type[T], raw: Any) -> T | None:
     except DecodeError as error:
         logger.warning("The agent's %s is malformed, and is ignored: %s", cls.__name__, error)
         return None
+
+
+def _with_terminal_type(method: Any) -> Any:
+    """Respell a terminal sign-in that is offered in `_meta`, as it was before it had a type."""
+    meta = method.get("_meta") if isinstance(method, dict) else None
+    if not isinstance(meta, dict) or method.get("type") == "terminal":
+        return method
+    details = meta if meta.get("type") == "terminal" else meta.get("terminal-auth")
+    if not isinstance(details, dict):
+        return method
+    return {
+        **method,
+        "type": "terminal",
+        **{k: details[k] for k in ("args", "env") if k in details},
+    }
 
 
 @attrs.define(weakref_slot=False)
@@ -82,6 +95,29 @@ class TurnEnd:
         return self._ending
 
 
+class SessionDecoders(dict[str, Callable[[Any], "SessionUpdate"]]):
+    """One session's decoders, by tag. They tell its state what the models cannot express."""
+
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(usage_update=self._usage)
+        self._state = state
+
+    def __missing__(self, tag: str) -> Callable[[Any], SessionUpdate]:
+        decoder = UPDATE_DECODERS[tag]
+        if tag in UPDATE_DECODERS:
+            self[tag] = decoder
+        return decoder
+
+    def _usage(self, raw: Raw) -> SessionUpdate:
+        # A cost that is left out stands, and one that is null does not.
+        if raw.get("cost", True) is None:
+            self._state.clear_cost()
+        return self._decode_usage(raw)
+
+    def _decode_usage(self, raw: Raw) -> SessionUpdate:
+        return UPDATE_DECODERS["usage_update"](raw)
+
+
 class Dialect:
     """What one agent speaks, from its `initialize` result."""
 
@@ -109,7 +145,9 @@ class Dialect:
             raise NotSupported(text.strip(), path)
 
     def auth_methods(self) -> list[AuthMethod]:
-        methods = {"protocolVersion": 1, "authMethods": self._raw_auth_methods()}
+        listed = self._raw_auth_methods()
+        listed = [_with_terminal_type(m) for m in listed] if isinstance(listed, list) else listed
+        methods = {"protocolVersion": 1, "authMethods": listed}
         return decode_result(models.InitializeResponse, "initialize", methods).auth_methods
 
     def _raw_auth_methods(self) -> Any:
@@ -129,9 +167,8 @@ class Dialect:
     def has_more_pages(self, cursor: str | None) -> bool:
         return bool(cursor)
 
-    def update_decoders(self, is_announced: Callable[[str], bool]) -> Decoders:
-        """Return one session's decoders. `is_announced` says whether a tool call has started."""
-        return UPDATE_DECODERS
+    def update_decoders(self, state: SessionState) -> Decoders:
+        return SessionDecoders(state)
 
     def turn_end(self, reported_state: str | None, reports_running: bool) -> TurnEnd:
         return TurnEnd()

@@ -34,6 +34,8 @@ def initialize_params(version: int, offer: Offer) -> Raw:
     shared: Raw = {"elicitation": modes} if modes else {}
     if offer.capabilities_meta is not None:
         shared["_meta"] = offer.capabilities_meta
+    if offer.terminal_sign_in:  # some agents look for it only here
+        shared["_meta"] = {"terminal-auth": True, **shared.get("_meta", {})}
     params: Raw = {
         "protocolVersion": version,
         "clientInfo": info,

@@ -6,16 +6,17 @@ program meets one set of classes.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import models
 from ..errors import INTERNAL_ERROR
+from ..state.entries import CLEARED
 from .convert import UPDATE_DECODERS, decode
-from .dialect import CLEARED, Decoders, Dialect, Ending, Raw, Setup, TurnEnd
+from .dialect import Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, TurnEnd
 
 if TYPE_CHECKING:
     from ..models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
+    from ..state.session_state import SessionState
 
 _BUSY = ("running", "requires_action")
 _SPELLS_FOR_A_DOUBTFUL_IDLE = 10
@@ -54,21 +55,12 @@ def _options_in_v1_spelling(holder: Raw) -> Raw:
     return {**holder, "configOptions": options}
 
 
-class _SessionDecoders(dict[str, Callable[[Any], "SessionUpdate"]]):
-    def __init__(self, is_announced: Callable[[str], bool]) -> None:
-        super().__init__(
-            tool_call_update=self._tool_call,
-            usage_update=self._usage,
-            config_option_update=self._config_options,
-        )
-        self._is_announced = is_announced
+class _SessionDecodersV2(SessionDecoders):
+    def __init__(self, state: SessionState) -> None:
+        super().__init__(state)
+        self.update(tool_call_update=self._tool_call, config_option_update=self._config_options)
+        self._is_announced = state.history.is_announced
         self._last_usage: Raw = {}
-
-    def __missing__(self, tag: str) -> Callable[[Any], SessionUpdate]:
-        decoder = UPDATE_DECODERS[tag]
-        if tag in UPDATE_DECODERS:
-            self[tag] = decoder
-        return decoder
 
     def _tool_call(self, raw: Raw) -> SessionUpdate:
         if self._is_announced(raw["toolCallId"]):
@@ -76,7 +68,7 @@ class _SessionDecoders(dict[str, Callable[[Any], "SessionUpdate"]]):
         fields = {key: value for key, value in raw.items() if value is not None}
         return UPDATE_DECODERS["tool_call"]({"title": "", **fields})
 
-    def _usage(self, raw: Raw) -> SessionUpdate:
+    def _decode_usage(self, raw: Raw) -> SessionUpdate:
         merged = {k: v for k, v in {**self._last_usage, **raw}.items() if v is not None}
         update = UPDATE_DECODERS["usage_update"]({"used": 0, "size": 0, **merged})
         self._last_usage = {key: merged[key] for key in ("used", "size", "cost") if key in merged}
@@ -175,8 +167,8 @@ class DialectV2(Dialect):
     def has_more_pages(self, cursor: str | None) -> bool:
         return cursor is not None
 
-    def update_decoders(self, is_announced: Callable[[str], bool]) -> Decoders:
-        return _SessionDecoders(is_announced)
+    def update_decoders(self, state: SessionState) -> Decoders:
+        return _SessionDecodersV2(state)
 
     def turn_end(self, reported_state: str | None, reports_running: bool) -> TurnEnd:
         return _TurnEndV2(reported_state, reports_running)
@@ -190,4 +182,6 @@ class DialectV2(Dialect):
         if subject.get("type") == "command":
             raw_input = {"command": subject.get("command"), "cwd": subject.get("cwd")}
             call |= {"kind": "execute", "rawInput": raw_input}
+            if isinstance(subject.get("toolCallId"), str):
+                call["toolCallId"] = subject["toolCallId"]
         return decode(models.ToolCallUpdate, call)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -9,6 +10,18 @@ import attrs
 if TYPE_CHECKING:
     from ..models import Cost, StopReason, Usage
     from .entries import ToolCallState
+
+
+def parting(before: str) -> str:
+    """Return the newlines that leave a blank line after the message that ends with `before`."""
+    return "" if before.endswith("\n\n") else "\n" if before.endswith("\n") else "\n\n"
+
+
+def has_text(parts: Iterable[str]) -> bool:
+    for part in parts:  # noqa: SIM110, since a generator would slow each turn
+        if part and not part.isspace():
+            return True
+    return False
 
 
 class _JoinedOnDemand:
@@ -36,10 +49,32 @@ class TurnResult(_JoinedOnDemand):
     stop_reason: StopReason | None = None
     """None in the `partial` of an error, since the turn had not ended."""
     text: str = ""
-    """The agent's messages, joined. Thoughts are left out."""
+    """The agent's messages, with a blank line between them. Thoughts are left out."""
     tool_calls: list[ToolCallState] = attrs.Factory(list)
     usage: Usage | None = None
     """The turn's tokens, if the agent reported them."""
     cost: Cost | None = None
     """How much the session's cost grew during the turn, if that is known."""
     meta: dict[str, object] | None = None
+    refused: list[ToolCallState] = attrs.Factory(list)
+    """The calls, and the requests for files and terminals, that we refused. Subagents' too."""
+    unasked: list[ToolCallState] = attrs.Factory(list)
+    """The edits that the agent made without asking, and that the policy would have refused."""
+    stderr: str = attrs.field(default="", repr=False)
+    """What the agent wrote to stderr during the turn. It is kept only if the turn is not `ok`."""
+    answer_start: int = attrs.field(default=0, repr=False)
+    """Where the last message starts in `text`."""
+    needs_text: bool = attrs.field(default=True, repr=False)
+    """False for a slash command, and for a turn that sent an image or the like."""
+
+    @property
+    def answer(self) -> str:
+        """The agent's last message."""
+        return self.text[self.answer_start :]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the turn came to its end with something to show."""
+        if self.stop_reason != "end_turn":
+            return False
+        return bool(self.tool_calls) or not self.needs_text or has_text([self.text])

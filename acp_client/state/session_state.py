@@ -1,24 +1,56 @@
-"""What a UI draws for one session: every update folded into its present state. No I/O."""
+"""What a UI draws for one session: every update folded into its present state. No I/O.
+
+Each change goes through a method here or in the history, and that method tells the listeners.
+"""
 
 from __future__ import annotations
 
+import re
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import attrs
 
 from .. import models
 from ..base.limits import Limits
-from ..base.text import as_text
-from ..protocol.dialect import decode_optional
-from .entries import AgentTerminal, Entry, Message, Role, ToolCallState
+from ..base.markers import UNSET, Unset
+from .entries import (
+    AgentTerminal,
+    Entry,
+    Message,
+    Outcome,
+    Question,
+    QuestionKind,
+    Role,
+    ToolCallState,
+)
 from .history import History
-
-if TYPE_CHECKING:
-    from ..protocol.dialect import Dialect, Raw
+from .listeners import Listener, Listeners
+from .record import TurnRecord
+from .result import TurnResult
 
 Folder = Callable[[Any, int], object]
 """Folds in an update and its size on the wire. Returning True asks its session to look too."""
 
+_OPTION_SETTINGS = (
+    "config_options",
+    "mode",
+    "modes",
+    "mode_descriptions",
+    "model",
+    "model_choices",
+)
+SETTINGS = (
+    *_OPTION_SETTINGS,
+    *("title", "updated_at", "description", "commands", "plan", "plans", "usage", "cost"),
+    *("activity", "background", "notices", "suggestions", "cursors"),
+)
+"""The attributes that `SettingChanged` reports."""
+
+_REQUEST_SIZE = 1024  # what a tool call known only from a permission request counts for
+_CURSORS = 1000
 _NOTICES = 100
 _PLANS = 100
 _CHUNK_ROLES: dict[str, Role] = {
@@ -32,6 +64,20 @@ _MESSAGE_ROLES: dict[str, Role] = {
     "AgentThought": "thought",
     "SessionMessage": "session",
 }
+
+
+@attrs.frozen
+class Cursor:
+    """A place in the conversation that the agent can go back to or fork from."""
+
+    id: str
+    anchor_type: str
+    """What it stands beside: "user_message", "agent_message", "tool_call" and so on."""
+    anchor_id: str
+    position: str
+    """Either "before" or "after" the anchor."""
+    methods: frozenset[str] = frozenset()
+    """What the agent takes it for at present, such as "fork"."""
 
 
 def choices(option: models.SessionConfigSelect) -> list[models.SessionConfigSelectOption]:
@@ -59,13 +105,22 @@ class SessionState:
         self.cost: models.Cost | None = None
         """What the session has cost so far."""
         self.background: list[models.BackgroundWork] = []
+        self.suggestions: list[list[models.ContentBlock]] = []
+        """Prompts that the agent expects next, the likeliest first."""
         self.reported_activity: str | None = None
-        self.history = History(limits)
+        self._listeners = Listeners()
+        self.history = History(limits, self._listeners)
         self.mode_state: models.SessionModeState | None = None
-        self.legacy_models: Raw | None = None
-        """The `models` object of agents that are older than config options."""
         self._mode_id: str | None = None
+        self._legacy_model: str | None = None  # of agents that are older than config options
+        self._legacy_models: dict[str, str] = {}
         self._notices: deque[models.Notice] = deque(maxlen=_NOTICES)
+        self._cursors: dict[str, Cursor] = {}
+        self._questions: dict[int, tuple[Question, ToolCallState | None]] = {}
+        self._asked = 0
+        self._cost_was_cleared = False
+        self._told: dict[str, Any] = {}  # each setting as the listeners have it
+        self._closed_because: str | None = None
 
     @property
     def entries(self) -> list[Entry]:
@@ -94,8 +149,19 @@ class SessionState:
         return list(self._notices)
 
     @property
+    def cursors(self) -> dict[str, Cursor]:
+        return self._cursors.copy()
+
+    @property
+    def questions(self) -> list[Question]:
+        """What the agent has asked, and is waiting for."""
+        return [question for question, _ in list(self._questions.values())]
+
+    @property
     def activity(self) -> str:
         """One of "idle", "running", "requires_action" and "unknown"."""
+        if self._questions and self.reported_activity in (None, "running"):
+            return "requires_action"
         return self.reported_activity or ("idle" if self.history.record is None else "running")
 
     @property
@@ -119,48 +185,172 @@ class SessionState:
         return self._names("mode")
 
     @property
+    def mode_descriptions(self) -> dict[str, str]:
+        """What each mode does, by id, for those that the agent describes."""
+        option = self.select_option("mode")
+        modes = self.mode_state.available_modes if self.mode_state else []
+        pairs = [(c.value, c.description) for c in (choices(option) if option else [])]
+        pairs += [(mode.id, mode.description) for mode in modes]
+        offered = self.modes
+        return {key: text for key, text in pairs if text and key in offered}
+
+    @property
     def model(self) -> str | None:
-        if option := self.select_option("model"):
-            return option.current_value
-        current = (self.legacy_models or {}).get("currentModelId")
-        return current if isinstance(current, str) else None
+        option = self.select_option("model")
+        return option.current_value if option else self._legacy_model
 
     @property
     def model_choices(self) -> dict[str, str]:
         """The name of each model on offer, by id."""
-        listed = (self.legacy_models or {}).get("availableModels")
-        return self._names("model") or {
-            model["modelId"]: as_text(model.get("name", model["modelId"]))
-            for model in (listed if isinstance(listed, list) else ())
-            if isinstance(model, dict) and isinstance(model.get("modelId"), str)
-        }
+        return self._names("model") or self._legacy_models.copy()
 
     @property
     def background_tool_calls(self) -> set[str]:
         return {work.tool_call_id for work in self.background if hasattr(work, "tool_call_id")}
 
     def select_option(self, category: str) -> models.SessionConfigSelect | None:
-        """Return the first select option of that category or, failing that, with that id."""
+        """Return the select option of that category or, failing that, with that id."""
         selects = [o for o in self.config_options if isinstance(o, models.SessionConfigSelect)]
         found = [o for o in selects if o.category == category]
-        return next(iter(found or [o for o in selects if o.id == category]), None)
+        # Some agents put their choice of provider in the category "model" too.
+        return min(
+            found or [o for o in selects if o.id == category],
+            key=lambda o: (o.id != category, "provider" in f"{o.id} {o.name}".lower()),
+            default=None,
+        )
 
-    def set_up(self, result: Raw, dialect: Dialect) -> None:
-        """Fold in the result of the request that made, loaded or resumed the session."""
-        if result.get("modes") is not None:
-            self.mode_state = decode_optional(models.SessionModeState, result["modes"])
-            self._mode_id = self.mode_state.current_mode_id if self.mode_state else None
-        if result.get("configOptions"):
-            self.config_options = dialect.config_options(result)
-        if result.get("availableCommands") and (
-            listed := decode_optional(models.AvailableCommandsUpdate, result)
-        ):
-            self.commands = listed.available_commands
-        if isinstance(result.get("models"), dict):
-            self.legacy_models = result["models"]
+    def subscribe(self, listener: Listener) -> None:
+        """Call `listener` now with a `Snapshot`, and then with each change as it happens."""
+        self._told = {name: self._setting(name) for name in SETTINGS}
+        entries = tuple([entry.snapshot() for entry in self.history.entries])
+        settings = MappingProxyType(self._told.copy())
+        newcomer = Listeners([listener])
+        newcomer.tell("Snapshot", entries, self.dropped, settings, tuple(self.questions))
+        if self._closed_because is not None and self.history.record is None:
+            newcomer.tell("SessionEnded", self._closed_because)
+        else:
+            self._listeners.append(listener)
+
+    def unsubscribe(self, listener: Listener) -> None:
+        if listener in self._listeners:
+            self._listeners.remove(listener)
+
+    def begin_turn(
+        self, text: str, attachments: list[models.ContentBlock], size: int
+    ) -> TurnRecord:
+        if self._listeners:
+            self._listeners.tell("TurnBegan", self.history.turn + 1)
+        record = self.history.begin_turn(text, attachments, size)
+        record.cost_before = self.cost
+        if text.startswith("/"):
+            record.is_command = self._is_command(text)
+        if self._listeners:
+            self._publish("activity")
+        return record
+
+    def turn_result(
+        self,
+        record: TurnRecord,
+        stop_reason: str | None,
+        would_refuse: Callable[[ToolCallState], bool],
+        restored: bool,
+    ) -> TurnResult:
+        """Return the turn so far. `restored` says that the session had turns that we never saw."""
+        result = record.result(stop_reason, would_refuse)
+        before, after = record.cost_before, self.cost
+        if after is before or after is None or record is not self.history.record:
+            return result
+        if before is None:
+            result.cost = None if restored or self._cost_was_cleared else after
+        elif before.currency == after.currency and after.amount >= before.amount:
+            amount = round(after.amount - before.amount, 12)
+            result.cost = models.Cost(amount=amount, currency=after.currency)
+        return result
+
+    def foreground_tool_calls(self, record: TurnRecord) -> list[ToolCallState]:
+        """Return the turn's open calls, but for those that the agent runs in the background."""
+        background = self.background_tool_calls
+        return [c for c in record.tool_calls if c.is_open and c.tool_call_id not in background]
+
+    def end_turn(self, stop_reason: str | None) -> None:
+        """End the running turn, if there is one. None means that it failed."""
+        if self.history.record is None:
+            return
+        self.history.end_turn()
+        if self._listeners:
+            self._publish("activity")
+            self._listeners.tell("TurnEnded", self.history.turn, stop_reason)
+            self._tell_if_over()
+
+    def ask_permission(self, subject: models.ToolCallUpdate) -> Question:
+        """Open a question about a tool call. An empty id means that it is about none."""
+        if subject.tool_call_id:
+            in_background = bool(self.background) and (
+                subject.tool_call_id in self.background_tool_calls
+            )
+            call = self.history.ask_about(subject, _REQUEST_SIZE, in_background)
+        else:
+            call = ToolCallState("", permission="asked")
+            call.apply(subject)
+        return self.ask("permission", call.title, call)
+
+    def ask(self, kind: QuestionKind, title: str, call: ToolCallState | None = None) -> Question:
+        self._asked += 1
+        question = Question(self._asked, kind, title, call and call.snapshot())
+        self._questions[question.id] = question, call
+        if self._listeners:
+            self._listeners.tell("QuestionOpened", question)
+            self._publish("activity")
+        return question
+
+    def close_question(self, question: Question, outcome: Outcome) -> None:
+        """Note how a question was answered. Only the first answer counts."""
+        if (opened := self._questions.pop(question.id, None)) is None:
+            return
+        if opened[1] is not None and outcome in ("allowed", "refused"):
+            self.history.settle_permission(opened[1], allowed=outcome == "allowed")
+        if self._listeners:
+            self._listeners.tell("QuestionClosed", question.id, outcome)
+            self._publish("activity")
+
+    def close(self, reason: str, *, crashed: bool = False) -> None:
+        """Note that the session is closed. Listeners are told once its turn has ended too."""
+        self._closed_because = reason
+        if self.activity != "idle":
+            self.reported_activity = "unknown"
+        for question in self.questions:
+            self.close_question(question, "cancelled")
+        if crashed:
+            self.history.close_tool_calls(self.history.tool_calls.values(), "failed")
+        self._publish("activity")
+        self._tell_if_over()
+
+    def set_up(self, result: Any, dialect: Any) -> None:
+        from ..protocol.intake import fold_setup
+
+        fold_setup(self, result, dialect)
+
+    def set_title(self, title: str | None) -> None:
+        self.title = title
+        self._publish("title")
+
+    def set_commands(self, commands: list[models.AvailableCommand]) -> None:
+        self.commands = commands
+        self._publish("commands")
+
+    def set_modes(self, modes: models.SessionModeState | None) -> None:
+        self.mode_state, self._mode_id = modes, modes.current_mode_id if modes else None
+        self._publish(*_OPTION_SETTINGS)
 
     def set_mode(self, mode_id: str) -> None:
         self._mode_id = mode_id
+        self._publish("mode")
+
+    def set_legacy_model(self, model: str | None, offered: Mapping[str, str] | None = None) -> None:
+        self._legacy_model = model
+        if offered is not None:
+            self._legacy_models = dict(offered)
+        self._publish("model", "model_choices")
 
     def set_config_options(self, options: list[models.SessionConfigOption]) -> None:
         before = self.select_option("mode")
@@ -169,12 +359,64 @@ class SessionState:
         # Agents that offer the mode both ways may report a change in only one.
         if after and (before is None or before.current_value != after.current_value):
             self._mode_id = None
+        self._publish(*_OPTION_SETTINGS)
+
+    def set_config_value(
+        self, option_id: str, value: Any, listed: list[models.SessionConfigOption]
+    ) -> None:
+        """Note that the agent took `value`. `listed` is its new list, which some leave empty."""
+        option = self.select_option("mode")
+        if option is not None and option.id == option_id:
+            self._mode_id = None
+        self.set_config_options(
+            listed
+            or [
+                attrs.evolve(o, current_value=value)
+                if not isinstance(o, models.Unknown) and o.id == option_id
+                else o
+                for o in self.config_options
+            ]
+        )
 
     def set_activity(self, update: models.StateUpdate | None, size: int = 0) -> bool:
         self.reported_activity = None if update is None else getattr(update, "state", "unknown")
         if (background := getattr(update, "background", None)) is not None:
             self.background = background
+        self._publish("background", "activity")
         return True
+
+    def describe_subagent(self, update: models.SubagentUpdate) -> None:
+        """Fold in what this subagent's parent says of it."""
+        if update.title is not UNSET:
+            self.title = update.title
+        if update.description is not UNSET:
+            self.description = update.description
+        self._publish("title", "description")
+        if update.state is not UNSET:
+            self.set_activity(update.state)
+
+    def clear_cost(self) -> None:
+        self._cost_was_cleared |= self.cost is not None
+        self.cost = None
+        self._publish("cost")
+
+    def set_suggestions(self, prompts: list[list[models.ContentBlock]]) -> None:
+        self.suggestions = prompts
+        self._publish("suggestions")
+
+    def put_cursor(
+        self, cursor_id: str, anchor: tuple[str, str, str] | None, methods: frozenset[str] | Unset
+    ) -> None:
+        """Add or change a cursor. Its anchor (type, id, position) is fixed by the first report."""
+        cursor = self._cursors.get(cursor_id) or (Cursor(cursor_id, *anchor) if anchor else None)
+        if cursor is None:
+            return
+        if methods is not UNSET:
+            cursor = attrs.evolve(cursor, methods=methods)
+        self._cursors[cursor_id] = cursor
+        if len(self._cursors) > _CURSORS:
+            del self._cursors[next(iter(self._cursors))]
+        self._publish("cursors")
 
     def folder(self, kind: type) -> Folder:
         """Return how updates of this class fold in. Going by name leaves other classes unbuilt."""
@@ -197,16 +439,44 @@ class SessionState:
             "Plan": lambda update, _: self._put_plan("", update),
             "PlanUpdate": lambda u, _: self._put_plan(getattr(u.plan, "plan_id", ""), u.plan),
             "PlanRemoved": lambda update, _: self._put_plan(update.plan_id, None),
-            "AvailableCommandsUpdate": lambda u, _: setattr(self, "commands", u.available_commands),
+            "AvailableCommandsUpdate": lambda u, _: self.set_commands(u.available_commands),
             "CurrentModeUpdate": lambda update, _: self.set_mode(update.current_mode_id),
             "ConfigOptionUpdate": lambda update, _: self.set_config_options(update.config_options),
             "SessionInfoUpdate": self._update_info,
             "UsageUpdate": self._update_usage,
-            "Notice": lambda update, _: self._notices.append(update),
+            "Notice": self._add_notice,
             "SubagentUpdate": lambda update, _: True,
             "ReplayComplete": lambda update, _: True,
+            "Unknown": lambda update, _: True,
         }
         return folders.get(name, lambda update, _: None)
+
+    def _setting(self, name: str) -> Any:
+        value = getattr(self, name)
+        return value.copy() if isinstance(value, list | dict) else value
+
+    def _publish(self, *names: str) -> None:
+        """Tell the listeners of those of these settings that have changed."""
+        for name in names if self._listeners else ():
+            if (value := self._setting(name)) != self._told[name]:
+                self._told[name] = value
+                size = 100 * len(value) if isinstance(value, list | dict) else 0
+                self._listeners.tell("SettingChanged", name, value, size=size)
+
+    def _tell_if_over(self) -> None:
+        if self._closed_because is not None and self.history.record is None:
+            self._listeners.tell("SessionEnded", self._closed_because)
+            self._listeners.clear()
+
+    def _is_command(self, text: str) -> bool:
+        """A prompt may start with a path too. Where the agent lists its commands, go by those."""
+        word = re.match(r"/([\w:.$-]+)(?:\s|$)", text)
+        names = [command.name.lstrip("/").partition(" ")[0] for command in self.commands]
+        return word is not None and (not names or word[1] in names)
+
+    def _add_notice(self, update: models.Notice, size: int) -> None:
+        self._notices.append(update)
+        self._publish("notices")
 
     def _names(self, category: str) -> dict[str, str]:
         option = self.select_option(category)
@@ -223,7 +493,7 @@ class SessionState:
 
     def _replace_message(self, update: models.AgentMessage, size: int) -> bool:
         role = _MESSAGE_ROLES[type(update).__name__]
-        blocks = None if update.content is models.UNSET else update.content or []
+        blocks = None if update.content is UNSET else update.content or []
         self.history.replace_message(role, update.message_id, blocks, size)
         return role == "user"
 
@@ -233,13 +503,16 @@ class SessionState:
             self.plans[plan_id] = plan
             if len(self.plans) > _PLANS:
                 del self.plans[next(iter(self.plans))]
+        self._publish("plans", "plan")
 
     def _update_info(self, update: models.SessionInfoUpdate, size: int) -> None:
-        if update.title is not models.UNSET:
+        if update.title is not UNSET:
             self.title = update.title
-        if update.updated_at is not models.UNSET:
+        if update.updated_at is not UNSET:
             self.updated_at = update.updated_at
+        self._publish("title", "updated_at")
 
     def _update_usage(self, update: models.UsageUpdate, size: int) -> None:
         self.usage = update
         self.cost = update.cost or self.cost
+        self._publish("usage", "cost")
