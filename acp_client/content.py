@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import base64
+import io
 import mimetypes
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import attrs
 
 from . import models
 from .base.limits import Limits
@@ -40,6 +43,52 @@ def file(path: StrPath, *, max_bytes: int = _MAX_BYTES) -> models.EmbeddedResour
         return models.EmbeddedResource(resource=blob)
     # No type is given: the registered one for an ending such as .ts would mislead.
     return models.EmbeddedResource(resource=models.TextResourceContents(uri=uri, text=text))
+
+
+@attrs.frozen
+class Buffer:
+    """An editor's text. It becomes a block when it is sent, since agents differ in what they take."""
+
+    path: Path
+    text: str = attrs.field(repr=False)
+    lines: tuple[int, int] | None = None
+
+    def as_resource(self) -> models.EmbeddedResource:
+        uri = self.path.as_uri() + ("#L{}:{}".format(*self.lines) if self.lines else "")
+        resource = models.TextResourceContents(uri=uri, text=self.text)
+        return models.EmbeddedResource(resource=resource)
+
+    def as_text(self) -> models.TextContent:
+        where = ", lines {} to {},".format(*self.lines) if self.lines else ""
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.text))])
+        body = self.text.removesuffix("\n")
+        return text(f"\n{self.path}{where} as it is in the editor:\n{fence}\n{body}\n{fence}\n")
+
+
+def buffer(path: StrPath, text: str, lines: tuple[int, int] | None = None) -> Buffer:
+    """Send an unsaved buffer or a selection: embedded if the agent takes that, else as text.
+
+    `lines` is the selection's first and last line, counted from 1. With it, `text` may be either
+    the selection or the whole buffer.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"A buffer's text must be a string, not {type(text).__name__}.")
+    if lines is None:
+        return Buffer(Path(path).resolve(), text)
+    match lines:
+        case (int(first), int(last)) if 1 <= first <= last and not isinstance(lines, range):
+            rows = io.StringIO(text, newline="").readlines()
+        case _:
+            raise ValueError(f"lines must be (first, last), counted from 1, not {lines!r}.")
+    if len(rows) > last - first + 1:
+        # An editor counts the empty line after a final newline.
+        if len(rows) + text.endswith("\n") < last:
+            raise ValueError(
+                f"The text has {len(rows)} lines: too many to be lines {first} to {last}, and too "
+                "few to be a buffer that holds them."
+            )
+        text = "".join(rows[first - 1 : last])
+    return Buffer(Path(path).resolve(), text, (first, last))
 
 
 def image(

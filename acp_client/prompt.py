@@ -10,14 +10,16 @@ import attrs
 import orjson
 
 from . import models
+from .base.text import excerpt
 from .protocol.convert import DecodeError, decode_as, encode
 
 if TYPE_CHECKING:
+    from .content import Buffer
     from .protocol.dialect import Dialect, Raw
     from .protocol.features import Feature
 
-Block: TypeAlias = "str | os.PathLike[str] | models.ContentBlock | Mapping[str, object]"
-"""Text, a path to link to, a content block, or a content block in wire form."""
+Block: TypeAlias = "str | os.PathLike[str] | models.ContentBlock | Buffer | Mapping[str, object]"
+"""Text, a path to link to, a content block, a buffer, or a content block in wire form."""
 Prompt: TypeAlias = "Block | Sequence[Block]"
 
 _GATES: dict[str, Feature] = {"image": "image", "audio": "audio", "resource": "embedded_context"}
@@ -33,10 +35,12 @@ class PreparedPrompt:
 
 def prepare(prompt: Prompt, params: Raw, dialect: Dialect) -> PreparedPrompt:
     if isinstance(prompt, str):
+        if not prompt.isascii():
+            _check_is_text(prompt)
         params["prompt"] = [{"type": "text", "text": prompt}]
         return PreparedPrompt(params, prompt, [], len(prompt))
     is_list = isinstance(prompt, Sequence) and not isinstance(prompt, bytes)
-    wire = params["prompt"] = [_wire_form(b) for b in (prompt if is_list else [prompt])]  # type: ignore[union-attr]
+    wire = params["prompt"] = [_wire_form(b, dialect) for b in (prompt if is_list else [prompt])]  # type: ignore[union-attr]
     if not wire:
         raise ValueError("A prompt needs at least one block.")
     try:
@@ -48,16 +52,37 @@ def prepare(prompt: Prompt, params: Raw, dialect: Dialect) -> PreparedPrompt:
             dialect.require(feature, f"{block['type']} blocks", "Send content.link(path) instead.")
     text = "\n".join(block.text for block in blocks if isinstance(block, models.TextContent))
     attachments = [block for block in blocks if not isinstance(block, models.TextContent)]
-    return PreparedPrompt(params, text, list(attachments), len(orjson.dumps(wire)))
+    try:
+        size = len(orjson.dumps(wire))
+    except TypeError:
+        import json
+
+        _check_is_text(json.dumps(wire, ensure_ascii=False))
+        raise
+    return PreparedPrompt(params, text, list(attachments), size)
 
 
-def _wire_form(block: object) -> Raw:
+def _check_is_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        before = excerpt(text[max(error.start - 30, 0) : error.start])
+        raise ValueError(
+            f"The prompt has the lone surrogate U+{ord(text[error.start]):04X} after {before!r}, "
+            "and was not sent. That comes of bytes that are not UTF-8, or of a character cut in "
+            'two. To send it anyway, use text.encode(errors="replace").decode().'
+        ) from None
+
+
+def _wire_form(block: object, dialect: Dialect) -> Raw:
     if isinstance(block, str):
         return {"type": "text", "text": block}
-    if isinstance(block, os.PathLike):
-        from .content import link
+    from .content import Buffer, link
 
+    if isinstance(block, os.PathLike):
         block = link(block)
+    elif isinstance(block, Buffer):
+        block = block.as_resource() if dialect.supports("embedded_context") else block.as_text()
     if isinstance(block, Mapping):
         return dict(block)
     if attrs.has(type(block)):

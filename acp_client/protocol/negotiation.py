@@ -25,6 +25,8 @@ class Offer:
     terminal_sign_in: bool
     meta: Raw | None = None
     capabilities_meta: Raw | None = None
+    cursors: bool = False
+    suggestions: bool = False
 
 
 def initialize_params(version: int, offer: Offer) -> Raw:
@@ -36,6 +38,8 @@ def initialize_params(version: int, offer: Offer) -> Raw:
         shared["_meta"] = offer.capabilities_meta
     if offer.terminal_sign_in:  # some agents look for it only here
         shared["_meta"] = {"terminal-auth": True, **shared.get("_meta", {})}
+    wanted = (("cursors", offer.cursors), ("promptSuggestions", offer.suggestions))
+    unstable: Raw = {name: {} for name, on in wanted if on}
     params: Raw = {
         "protocolVersion": version,
         "clientInfo": info,
@@ -44,7 +48,8 @@ def initialize_params(version: int, offer: Offer) -> Raw:
             "terminal": offer.terminals,
             "auth": {"terminal": offer.terminal_sign_in},
             # The session state keeps all of these.
-            "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
+            "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}}
+            | unstable,
             "plan": {},
             "subagents": {},
             **shared,
@@ -52,7 +57,8 @@ def initialize_params(version: int, offer: Offer) -> Raw:
     }
     if version == 2:
         auth: Raw = {"auth": {"terminal": {}}} if offer.terminal_sign_in else {}
-        params |= {"info": info, "capabilities": auth | shared}
+        session: Raw = {"session": unstable} if unstable else {}
+        params |= {"info": info, "capabilities": auth | session | shared}
     if offer.meta is not None:
         params["_meta"] = offer.meta
     return params
