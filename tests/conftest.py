@@ -14,5 +14,6 @@ def no_timeout_from_the_developers_shell(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def a_cache_of_the_tests_own(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+def user_folders_of_the_tests_own(monkeypatch, tmp_path_factory):
+    for kind in ("CACHE", "STATE", "DATA"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.getbasetemp() / kind.lower()))

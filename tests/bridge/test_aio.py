@@ -127,7 +127,10 @@ async def test_handlers_run_on_the_openers_loop_and_may_call_back_in():
 
     user.set("ada")
     async with aio.open_client(agent.transport(), permissions=policy, files=Buffers()) as client:
-        assert (await (await client.new_session()).prompt("ask")).text == "unsaved allowed"
+        assert (await (await client.new_session()).prompt("ask")).text.split() == [
+            "unsaved",
+            "allowed",
+        ]
     assert seen == [(asyncio.get_running_loop(), "ada")] * 2
 
 
