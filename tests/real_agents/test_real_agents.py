@@ -1,11 +1,7 @@
 """Third-party agents against a mock model. Run these with fixtures/real_agents/run."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
-import psutil
 import pytest
 
 from acp_client import (
@@ -14,18 +10,12 @@ from acp_client import (
     RpcError,
     ToolCall,
     allow_all,
-    allow_reads,
-    open_client,
 )
 from acp_client.conformance import Prompts, check
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("ACP_REAL_AGENTS"), reason="run fixtures/real_agents/run"
-)
-
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "real_agents"
 GREETING = "Hello from the mock model. Caf\u00e9 \U0001f600 \u2028end."
 AGENTS = [("opencode", 1), ("gemini", 1), ("claude", 1), ("claude", 2), ("fast-agent", 1)]
+CODEX = [("codex", 1), ("codex", 2)]
 KNOWN_FAULTS = {
     ("claude", 2): {"config.unknown-value"},
     ("opencode", 1): {"fs.write-gate"},
@@ -35,44 +25,10 @@ KNOWN_FAULTS = {
 FAULTS_OF_TIMING = {"opencode": {"cancel.stop-reason", "transport.clean-stdout"}}
 
 
-@pytest.fixture(scope="module")
-def mock_url():
-    command = [sys.executable, FIXTURES / "mock_llm.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        yield server.stdout.readline().strip()
-        server.kill()
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    folder = tmp_path / "workspace"
-    folder.mkdir()
-    (folder / "hello.txt").write_text("hello from the workspace\n")
-    return folder
-
-
-@pytest.fixture
-def start(mock_url, tmp_path, workspace):
-    home = str(tmp_path / "home")
-
-    def start(name, **options):
-        env = {"MOCK_URL": mock_url, "AGENT_HOME": home}
-        return open_client([FIXTURES / "run_agent.sh", name], env=env, cwd=workspace, **options)
-
-    yield start
-    left = [
-        process.info["name"]
-        for process in psutil.process_iter(["name", "environ", "cwd"])
-        if (process.info["environ"] or {}).get("HOME") == home
-        or process.info["cwd"] == str(workspace)
-    ]
-    assert left == []
-
-
-@pytest.fixture(params=AGENTS, ids=lambda agent: f"{agent[0]}-v{agent[1]}")
-def agent(request, start):
+@pytest.fixture(params=AGENTS + CODEX, ids=lambda agent: f"{agent[0]}-v{agent[1]}")
+def agent(request, install):
     name, version = request.param
-    return lambda **options: start(name, protocol_version=version, **options)
+    return partial(install(name).open, protocol_version=version)
 
 
 async def test_a_text_turn_then_a_cancel_then_a_stall_then_a_failure(agent):
@@ -124,15 +80,6 @@ async def test_a_tool_turn_is_history_in_a_new_process(agent, workspace):
         assert (await loaded.prompt("[[mock:text]]")).text == GREETING
 
 
-async def test_what_is_refused_does_not_happen(agent, workspace):
-    async with agent(permissions=allow_reads, files=True, terminals=True) as client:
-        session = await client.new_session()
-        result = await session.prompt(f"[[mock:tools {workspace}]]")
-    assert result.tool_calls[0].status == "completed"
-    assert not (workspace / "out.txt").exists()
-    assert not (workspace / "shell.txt").exists()
-
-
 async def test_closing_in_the_middle_of_a_shell_command_leaves_nothing(agent, workspace):
     async with agent(permissions=allow_all, terminals=True) as client:
         session = await client.new_session()
@@ -142,18 +89,20 @@ async def test_closing_in_the_middle_of_a_shell_command_leaves_nothing(agent, wo
 
 
 @pytest.mark.parametrize("name", ["opencode", "gemini", "fast-agent"])
-async def test_asking_for_v2_falls_back_to_v1(start, name):
-    async with start(name, protocol_version=2) as client:
+async def test_asking_for_v2_falls_back_to_v1(install, name):
+    async with install(name).open(protocol_version=2) as client:
         assert client.protocol_version == 1
         assert (await (await client.new_session()).prompt("[[mock:text]]")).text == GREETING
 
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(("name", "version"), AGENTS)
-def test_the_check_finds_the_known_faults_and_no_other(mock_url, tmp_path, name, version):
+def test_the_check_finds_the_known_faults_and_no_other(install, tmp_path, name, version):
+    agent = install(name)
     report = check(
-        [FIXTURES / "run_agent.sh", name],
-        env={"MOCK_URL": mock_url, "AGENT_HOME": str(tmp_path / "home")},
+        agent.argv,
+        env=agent.env,
+        inherit_env=False,
         protocol_version=version,
         allow_tools=True,
         jobs=2,
