@@ -22,6 +22,7 @@ from .errors import (
     SessionClosed as SessionClosed,
     SessionStuck as SessionStuck,
     SlowConsumer as SlowConsumer,
+    TurnTooLong as TurnTooLong,
     WatchdogTimeout as WatchdogTimeout,
 )
 from .host.elicitation import FormRequest as FormRequest, UrlRequest as UrlRequest
@@ -63,6 +64,7 @@ from .pool import (
     Task as Task,
     open_pool as open_pool,
 )
+from .process.sandbox import Sandbox as Sandbox
 from .prompt import Prompt as Prompt
 from .recording import RecordingError as RecordingError, read_recording as read_recording
 from .rpc.connection import Connection as Connection

@@ -16,10 +16,11 @@ from .options import CallOptions, ClientOptions, SessionOptions, StrPath
 from .protocol.dialect import decode_optional, decode_result
 from .protocol.keys import session_id_of
 from .session import Session
-from .session_setup import real_path, set_up
+from .session_setup import set_up
 from .transport.stdio import StdioTransport
 
 if TYPE_CHECKING:
+    from .defaults import SessionDefaults
     from .protocol.dialect import Raw
     from .protocol.features import Feature
     from .transport.base import Transport
@@ -30,10 +31,15 @@ class Client:
     """Made by `open_client`."""
 
     def __init__(
-        self, link: Link, options: ClientOptions, relink: Callable[[], Awaitable[Link]]
+        self,
+        link: Link,
+        options: ClientOptions,
+        defaults: SessionDefaults,
+        relink: Callable[[], Awaitable[Link]],
     ) -> None:
         self._link = link
         self._options = options
+        self._defaults = defaults
         self._relink = relink
         self._added_handlers: dict[str, tuple[Callable[[Any], object], float | None]] = {}
         self._restart: trio.CancelScope | None = None
@@ -106,7 +112,7 @@ class Client:
         """Methods that the protocol may change or drop in any release."""
         from .unstable import Unstable
 
-        return Unstable(self._link, self._cwd(None))
+        return Unstable(self._link, self._defaults)
 
     def supports(self, feature: Feature) -> bool:
         return self._link.dialect.supports(feature)
@@ -115,14 +121,16 @@ class Client:
         self, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
     ) -> Session:
         """Start a conversation in `cwd`, which defaults to the client's."""
-        return await set_up(self._link, "new", self._cwd(cwd), options, {})
+        return await set_up(self._link, self._defaults, "new", cwd, options, {})
 
     async def load_session(
         self, session_id: str, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
     ) -> Session:
         """Continue a conversation, with its history replayed into `session.state`."""
         self._link.dialect.require("load", "loading a session")
-        return await set_up(self._link, "load", self._cwd(cwd), options, {"sessionId": session_id})
+        return await set_up(
+            self._link, self._defaults, "load", cwd, options, {"sessionId": session_id}
+        )
 
     async def resume_session(
         self, session_id: str, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
@@ -130,14 +138,14 @@ class Client:
         """Continue a conversation without a replay."""
         self._link.dialect.require("resume", "resuming a session")
         fields = {"sessionId": session_id}
-        return await set_up(self._link, "resume", self._cwd(cwd), options, fields)
+        return await set_up(self._link, self._defaults, "resume", cwd, options, fields)
 
     async def list_sessions(
         self, cwd: StrPath | None = None, **options: Unpack[CallOptions]
     ) -> AsyncIterator[models.SessionInfo]:
         """Yield the agent's saved sessions, or those in `cwd`, fetching pages as needed."""
         self._link.dialect.require("list", "listing sessions")
-        params: Raw = {} if cwd is None else {"cwd": str(real_path(cwd))}
+        params: Raw = {} if cwd is None else {"cwd": self._defaults.agent_path(cwd)}
         seen: set[str | None] = set()
         while True:
             result = await self._call("session/list", params, options)
@@ -233,9 +241,6 @@ class Client:
             if channel.turn is not None and channel.turn.sent and not channel.turn.cancelled:
                 channel.cancel_work()
         await self._link.connection.aclose()
-
-    def _cwd(self, cwd: StrPath | None) -> StrPath:
-        return cwd or self._options.get("cwd") or "."
 
     async def _call(self, method: str, params: Raw, options: CallOptions) -> Any:
         return await self._link.call_with(method, params, self.timeouts, options)

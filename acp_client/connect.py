@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 import trio
 
 from .base.timeouts import check_names
+from .defaults import make_it_ask, session_defaults
 from .errors import RequestTimeout
 from .launch import Launch, resolve
 from .options import Agent, ClientOptions, ConnectionOptions, check_version
@@ -18,6 +19,7 @@ from .rpc.connection import Connection
 if TYPE_CHECKING:
     from .client import Client
     from .link import Link
+    from .transport.base import Transport
 
 logger = logging.getLogger("acp_client")
 
@@ -50,7 +52,7 @@ def open_connection(agent: Agent, **options: Unpack[ConnectionOptions]) -> Openi
     check_names("open_connection", options, ConnectionOptions)
     settings = cast(ClientOptions, options)
     launch = resolve(agent, settings, "set on open_connection")
-    return Opening(lambda: _connect(launch, settings))
+    return Opening(lambda: _connect(launch, launch.make_transport(), settings))
 
 
 def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Client]:
@@ -62,9 +64,12 @@ def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Clien
         if name in _FUNCTIONS and not (value is None or callable(value)):
             raise TypeError(f"{name} must be a function, not {value!r}.")
     launch = resolve(agent, options, "set on open_client")
+    options = launch.options
 
     async def link(append: bool = False) -> Link:
-        connection = await _connect(launch, options, append)
+        transport = launch.make_transport()
+        make_it_ask(transport, options)
+        connection = await _connect(launch, transport, options, append)
         try:
             # Imported only now, while the agent is starting too.
             from .link import Link
@@ -81,14 +86,19 @@ def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Clien
         first = await link()
         from .client import Client
 
-        return Client(first, {**options, "cwd": launch.cwd}, lambda: link(append=True))
+        defaults = session_defaults(
+            first.connection.transport, first.dialect.agent_name, options, launch.entry, launch.cwd
+        )
+        return Client(first, options, defaults, lambda: link(append=True))
 
     return Opening(start)
 
 
-async def _connect(launch: Launch, options: ClientOptions, append: bool = False) -> Connection:
+async def _connect(
+    launch: Launch, transport: Transport, options: ClientOptions, append: bool = False
+) -> Connection:
     logger.info("Timer: %s", launch.timeouts.silence)
-    connection = Connection(launch.make_transport(), launch.timeouts, launch.limits, session_id_of)
+    connection = Connection(transport, launch.timeouts, launch.limits, session_id_of)
     for method, function in (options.get("handlers") or {}).items():
         connection.add_handler(method, function)
     if trace := options.get("trace"):

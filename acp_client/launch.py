@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from .agents.builtin import runs_elsewhere, state_paths
 from .base.limits import Limits
 from .base.timeouts import Timeouts, timers_in
 from .options import Agent, ClientOptions, StrPath
+from .process.command import checked_argv, environment_for, essential_variables
 from .transport.base import Transport
 from .transport.stdio import StdioTransport
 
 if TYPE_CHECKING:
     from .agents.config import AgentEntry
+    from .process.sandbox import Sandbox
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
 
@@ -30,6 +33,9 @@ class Launch:
     timeouts: Timeouts
     limits: Limits
     cwd: StrPath | None
+    entry: AgentEntry | None
+    options: ClientOptions
+    """The caller's, with what the config file adds to them."""
 
 
 def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
@@ -61,12 +67,24 @@ def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an acp_client.Limits, not {type(limits).__name__}.")
     cwd = options.get("cwd") or (entry.cwd if entry else None)
-    return Launch(_transport_maker(agent, cwd, options, entry), timeouts, limits, cwd)
+    folders = options.get("state_folders", ())
+    if isinstance(folders, str | os.PathLike):
+        raise TypeError("state_folders must be a list of paths, not one path.")
+    options = {**options, "state_folders": (*folders, *(entry.state if entry else ()))}
+    return Launch(
+        _transport_maker(agent, cwd, options, entry), timeouts, limits, cwd, entry, options
+    )
 
 
 def _transport_maker(
     agent: Agent, cwd: StrPath | None, options: ClientOptions, entry: AgentEntry | None
 ) -> Callable[[], Transport]:
+    sandbox = options.get("sandbox")
+    if sandbox is not None and isinstance(agent, Transport | str):
+        raise ValueError(
+            "sandbox is for an agent that we start, from a command or a name. One at a URL or "
+            "behind a ready-made transport cannot be confined from here."
+        )
     if isinstance(agent, Transport):
         return lambda: agent
     if isinstance(agent, str):
@@ -81,7 +99,31 @@ def _transport_maker(
         raise ValueError("headers are for an agent at a URL. Give a local one its key in env.")
     env = {**(entry.env if entry else {}), **(options.get("env") or {})}
     inherit_env = options.get("inherit_env", entry.inherit_env if entry else True)
-    return lambda: StdioTransport(agent, cwd=cwd, env=env, inherit_env=inherit_env)
+    if sandbox is not None:
+        environment = environment_for(env, base=None if inherit_env else essential_variables())
+        sandbox = _with_state(sandbox, checked_argv(agent), environment, options["state_folders"])
+    return lambda: StdioTransport(agent, cwd=cwd, env=env, inherit_env=inherit_env, sandbox=sandbox)
+
+
+def _with_state(
+    sandbox: object, argv: list[str], environment: Mapping[str, str], named: Sequence[StrPath]
+) -> Sandbox:
+    from .process.sandbox import Sandbox
+
+    if not isinstance(sandbox, Sandbox):
+        raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
+    if runs_elsewhere(argv):
+        raise ValueError(
+            "This command starts its agent in a container or on another machine, where the "
+            "sandbox would not hold. Confine it there."
+        )
+    # The sandbox makes a folder of whatever is missing.
+    known = [
+        path
+        for path in state_paths(argv, environment)
+        if not path.endswith(".json") or os.path.exists(path)
+    ]
+    return attrs.evolve(sandbox, state=(*sandbox.state, *named, *known))
 
 
 def _remote_transport(url: str, headers: Mapping[str, str]) -> Transport:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .host.sign_in import SignInHandler
     from .host.terminals import Terminals
     from .models import McpServer
+    from .process.sandbox import Sandbox
     from .transport.base import Transport
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -31,6 +32,8 @@ class ConnectionOptions(TimerOptions, total=False):
     cwd: StrPath | None
     env: Mapping[str, str] | None
     inherit_env: bool
+    sandbox: Sandbox | None
+    state_folders: Sequence[StrPath]
     headers: Mapping[str, str] | None
     timer_sources: Mapping[str, str]
     config: StrPath | Config | None
@@ -43,6 +46,8 @@ class ClientOptions(ConnectionOptions, total=False):
     startup_timeout_ms: float | None
     protocol_version: Literal[1, 2]
     permissions: Policy
+    mode: str | None
+    remote_paths: bool | None
     files: bool | LocalFiles | Files
     terminals: bool | Terminals
     elicit_form: FormHandler | None
@@ -58,6 +63,7 @@ class CallOptions(TimerOptions, total=False):
 
 
 class SessionOptions(CallOptions, total=False):
+    mode: str | None
     additional_directories: Sequence[StrPath]
     mcp_servers: Sequence[McpServer | Mapping[str, object]]
     system_prompt: str | None

@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .agents.asking import asking_mode, mode_not_taken
 from .base.timeouts import check_names, timers_in
-from .errors import ProtocolError
+from .defaults import SessionDefaults, real_path
+from .errors import ProtocolError, RpcError
 from .host.workspace import Workspace
 from .options import SessionOptions, StrPath
 from .protocol.convert import encode
@@ -30,21 +31,26 @@ logger = logging.getLogger("acp_client")
 _MCP_GATES: dict[str, Feature] = {"stdio": "mcp_stdio", "http": "mcp_http", "sse": "mcp_sse"}
 
 
-def real_path(path: StrPath) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))
-
-
 async def set_up(
-    link: Link, setup: Setup, cwd: StrPath, options: SessionOptions, fields: Raw
+    link: Link,
+    defaults: SessionDefaults,
+    setup: Setup,
+    cwd: StrPath | None,
+    options: SessionOptions,
+    fields: Raw,
 ) -> Session:
     check_names("A session", options, SessionOptions)
     timeouts = link.connection.timeouts.override("set on the session", **timers_in(options))
     directories = options.get("additional_directories", ())
     if isinstance(directories, str | os.PathLike):
         raise TypeError("additional_directories must be a list of paths, not one path.")
-    roots = tuple(dict.fromkeys(map(real_path, (cwd, *directories))))
+    folders = (cwd or defaults.cwd, *directories)
+    named = defaults.agent_folders(folders)
+    roots = tuple(dict.fromkeys(map(real_path, folders)))
     workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
-    method, params = link.dialect.setup_request(setup, _params(link, roots, options) | fields)
+    method, params = link.dialect.setup_request(
+        setup, _params(link, defaults, named, options) | fields
+    )
 
     def finish(channel: Channel, result: Any) -> Session:
         result = result if isinstance(result, dict) else {}
@@ -76,18 +82,47 @@ async def set_up(
             session = await link.call(method, params, timeouts, restored)
             if setup == "load":
                 await channel.wait_for_replay(deadline_at - trio.current_time())
+    try:
+        await _choose_mode(link, session, options.get("mode") or defaults.mode, defaults.must_ask)
+    except BaseException:
+        # Nobody may prompt it in the mode that it has.
+        if not session.closed:
+            session._channel.forget()
+            if link.dialect.supports("close"):
+                session._channel.send_close({}, timeouts)
+        raise
     if timeouts.silence is not link.connection.timeouts.silence:
         logger.info("Session timer: %s", timeouts.silence)
     return session
 
 
-def _params(link: Link, roots: tuple[Path, ...], options: SessionOptions) -> Raw:
+async def _choose_mode(link: Link, session: Session, mode: str | None, must_ask: bool) -> None:
+    state = session.state
+    if mode is None and must_ask:
+        mode = asking_mode(link.dialect.agent_name, state.mode, state.modes)
+    if mode is None or mode == state.mode:
+        return
+    refusal = None
+    try:
+        await session.set_mode(mode)
+    except RpcError as error:
+        refusal = error
+    if state.mode != mode:
+        raise mode_not_taken(mode, state.mode, refusal) from refusal
+
+
+def _params(
+    link: Link, defaults: SessionDefaults, roots: Sequence[str], options: SessionOptions
+) -> Raw:
     dialect = link.dialect
-    servers = [_mcp_server(link, server) for server in options.get("mcp_servers", ())]
-    params: Raw = {"cwd": str(roots[0]), "mcpServers": servers}
+    own = [_mcp_server(link, s, defaults.remote_paths) for s in options.get("mcp_servers", ())]
+    taken = [server["name"] for server in own]
+    shared = [server for server in defaults.mcp_servers if server["name"] not in taken]
+    servers = [_mcp_server(link, server, defaults.remote_paths) for server in shared] + own
+    params: Raw = {"cwd": roots[0], "mcpServers": servers}
     if roots[1:]:
         dialect.require("additional_directories", "additional directories")
-        params["additionalDirectories"] = [str(root) for root in roots[1:]]
+        params["additionalDirectories"] = roots[1:]
     mode = options.get("system_prompt_mode", "append")
     if mode not in ("append", "override"):
         raise ValueError(f'system_prompt_mode must be "append" or "override", not {mode!r}.')
@@ -101,7 +136,7 @@ def _params(link: Link, roots: tuple[Path, ...], options: SessionOptions) -> Raw
     return params
 
 
-def _mcp_server(link: Link, server: object) -> Raw:
+def _mcp_server(link: Link, server: object, is_remote: bool) -> Raw:
     raw: Raw = dict(server) if isinstance(server, Mapping) else encode(server)
     kind = raw.pop("type") if raw.get("type") == "stdio" else raw.get("type", "stdio")
     where, secrets = ("command", "env") if kind == "stdio" else ("url", "headers")
@@ -118,7 +153,8 @@ def _mcp_server(link: Link, server: object) -> Raw:
     link.connection.secrets.update(pair["value"] for pair in pairs)
     if kind == "stdio":
         raw.setdefault("args", [])
-        raw["command"] = _absolute_command(os.fspath(raw["command"]), raw["name"])
+        command = os.fspath(raw["command"])
+        raw["command"] = command if is_remote else _absolute_command(command, raw["name"])
     return raw
 
 

@@ -13,9 +13,10 @@ from .protocol.dialect import Raw, decode_result
 from .protocol.features import Feature
 from .protocol.unstable import models
 from .session import Session
-from .session_setup import real_path, set_up
+from .session_setup import set_up
 
 if TYPE_CHECKING:
+    from .defaults import SessionDefaults
     from .link import Link
     from .models import SessionConfigOption
 
@@ -23,9 +24,9 @@ T = TypeVar("T")
 
 
 class Unstable:
-    def __init__(self, link: Link, cwd: StrPath) -> None:
+    def __init__(self, link: Link, defaults: SessionDefaults) -> None:
         self._link = link
-        self._cwd = cwd
+        self._defaults = defaults
 
     async def fork_session(
         self,
@@ -38,7 +39,7 @@ class Unstable:
         """Start a session with a copy of another's history, up to `cursor_id` if given."""
         self._link.dialect.require("fork", "session/fork")
         fields = {"sessionId": session_id} | ({"cursorId": cursor_id} if cursor_id else {})
-        return await set_up(self._link, "fork", cwd or self._cwd, options, fields)
+        return await set_up(self._link, self._defaults, "fork", cwd, options, fields)
 
     async def archive_session(self, session_id: str, **options: Unpack[CallOptions]) -> None:
         await self._call("archive", "session/archive", {"sessionId": session_id}, options)
@@ -56,7 +57,7 @@ class Unstable:
         self, cwd: StrPath | None = None, **options: Unpack[CallOptions]
     ) -> list[SessionConfigOption]:
         """Return the options that a new session in `cwd` would have."""
-        params = {"cwd": str(real_path(cwd or self._cwd))}
+        params = {"cwd": self._defaults.agent_path(cwd or self._defaults.cwd)}
         result = await self._call("options", "session/options", params, options)
         return self._link.dialect.config_options(result)
 

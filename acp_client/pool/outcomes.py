@@ -30,6 +30,7 @@ class Task:
     key: object = None
     cwd: StrPath | None = attrs.field(default=None, kw_only=True)
     model: str | None = attrs.field(default=None, kw_only=True)
+    mode: str | None = attrs.field(default=None, kw_only=True)
     options: SessionOptions = attrs.field(factory=SessionOptions, kw_only=True)
 
 

@@ -111,7 +111,7 @@ class Pool:
         """Start a conversation that is resumed or loaded if its agent is replaced."""
         set_up = partial(_set_up, cwd, model, options)
         async with prepared(self._terms, self._acquire_nested, set_up) as (member, session):
-            return PooledSession(member, session, model, options)
+            return PooledSession(member, session, cwd, model, options)
 
     async def prompt(
         self,
@@ -164,7 +164,10 @@ class Pool:
         outcome: Outcome,
     ) -> TurnResult:
         task = outcome.task
-        set_up = partial(_set_up, task.cwd or cwd, task.model or model, options | task.options)
+        options = options | task.options
+        if task.mode:
+            options["mode"] = task.mode
+        set_up = partial(_set_up, task.cwd or cwd, task.model or model, options)
         async with prepared(self._terms, acquire, set_up) as (member, session):
             outcome.session_id = session.id
             try:

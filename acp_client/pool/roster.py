@@ -33,6 +33,8 @@ class FallbackOptions(TimerOptions, total=False):
     inherit_env: bool
     headers: Mapping[str, str] | None
     protocol_version: Literal[1, 2]
+    mode: str | None
+    remote_paths: bool | None
 
 
 class Fallback:

@@ -10,7 +10,7 @@ import trio
 
 from ..base.text import excerpt
 from ..errors import RpcError, SessionClosed
-from ..options import CallOptions, SessionOptions
+from ..options import CallOptions, SessionOptions, StrPath
 from .lease import prepared
 
 if TYPE_CHECKING:
@@ -29,12 +29,19 @@ class PooledSession:
     """
 
     def __init__(
-        self, member: Member, session: Session, model: str | None, options: SessionOptions
+        self,
+        member: Member,
+        session: Session,
+        cwd: StrPath | None,
+        model: str | None,
+        options: SessionOptions,
     ) -> None:
         self._member = member
         self._session = session
+        self._cwd = cwd if member.client._defaults.remote_paths else None
         self._model = model
         self._options = options
+        self._first_mode = session.state.mode
         self._users = 0
         self._closed = False
         self._restoring = trio.Lock()
@@ -122,8 +129,10 @@ class PooledSession:
         if not (client.supports("resume") or client.supports("load")):
             raise lost("it can neither resume nor load a session.")
         reopen = client.resume_session if client.supports("resume") else client.load_session
+        if (mode := self.state.mode) != self._first_mode:
+            self._options, self._first_mode = self._options | {"mode": mode}, mode
         try:
-            session = await reopen(self.id, self._session.cwd, **self._options)
+            session = await reopen(self.id, self._cwd or self._session.cwd, **self._options)
         except RpcError as error:
             raise lost(f"the new one refused to restore it: {error}.") from error
         return await with_model(member, session, self._model)

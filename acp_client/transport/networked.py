@@ -20,6 +20,7 @@ logger = logging.getLogger("acp_client")
 
 
 class NetworkTransport(BufferedTransport):
+    is_remote = True
     _schemes: ClassVar[tuple[str, str]]
 
     def __init__(
