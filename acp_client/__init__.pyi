@@ -74,10 +74,13 @@ from .state.entries import (
     Compaction as Compaction,
     Entry as Entry,
     Message as Message,
+    Question as Question,
     ToolCallState as ToolCallState,
 )
 from .state.result import TurnResult as TurnResult
-from .state.session_state import SessionState as SessionState
+from .state.session_state import Cursor as Cursor, SessionState as SessionState
+from .state.tool_reports import FileDiff as FileDiff
+from .state.view import StateView as StateView
 from .transport.base import Transport as Transport
 from .transport.stdio import StdioTransport as StdioTransport
 from .turn import Turn as Turn, Updates as Updates

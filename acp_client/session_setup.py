@@ -17,6 +17,7 @@ from .errors import ProtocolError, RpcError
 from .host.workspace import Workspace
 from .options import SessionOptions, StrPath
 from .protocol.convert import encode
+from .protocol.intake import fold_setup
 from .router import UNNAMED
 from .session import Session
 
@@ -54,7 +55,7 @@ async def set_up(
 
     def finish(channel: Channel, result: Any) -> Session:
         result = result if isinstance(result, dict) else {}
-        channel.state.set_up(result, link.dialect)
+        fold_setup(channel.state, result, link.dialect)
         return Session(channel, result)
 
     def adopt(result: Any) -> Session:
@@ -80,8 +81,9 @@ async def set_up(
 
             deadline_at = trio.current_time() + timeouts.deadline.seconds
             session = await link.call(method, params, timeouts, restored)
-            if setup == "load":
-                await channel.wait_for_replay(deadline_at - trio.current_time())
+            if setup == "load" or not link.dialect.marks_replay_end:
+                left = deadline_at - trio.current_time()
+                await channel.wait_for_replay(left, expected=setup == "load")
     try:
         await _choose_mode(link, session, options.get("mode") or defaults.mode, defaults.must_ask)
     except BaseException:

@@ -21,6 +21,13 @@ from acp_client.testing import Crash, Fail, Once, Reply, Say, ScriptedAgent
 from fixtures.scripts import client_of
 
 CLAUDE, CODEX = "@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"
+STILL_AUTO = {
+    "id": "mode",
+    "name": "Mode",
+    "type": "select",
+    "currentValue": "auto",
+    "options": [{"value": mode, "name": mode} for mode in ("auto", "default")],
+}
 versions = pytest.mark.parametrize("version", [1, 2])
 
 
@@ -98,9 +105,9 @@ async def test_the_nearest_choice_of_mode_wins(tmp_path):
 @pytest.mark.parametrize(
     ("version", "methods"),
     [
-        (1, {"session/set_mode": [Fail("Not allowed here")]}),
+        (1, {"session/set_config_option": [Fail("Not allowed here")]}),
         (2, {"session/set_config_option": [Fail("Not allowed here")]}),
-        (2, {"session/set_config_option": [Reply({"configOptions": []})]}),
+        (1, {"session/set_config_option": [Reply({"configOptions": [STILL_AUTO]})]}),
     ],
 )
 async def test_a_switch_that_fails_gives_no_session(version, methods):
@@ -123,7 +130,7 @@ async def test_a_pool_asks_unless_it_or_a_task_names_a_mode():
         await pool.prompt("go")
         async with pool.map(["go", Task("go", mode="plan")], mode="acceptEdits") as outcomes:
             assert [outcome.error async for outcome in outcomes] == [None, None]
-    modes = [params["modeId"] for params in agent.params("session/set_mode")]
+    modes = [params["value"] for params in agent.params("session/set_config_option")]
     assert modes == ["default", "acceptEdits", "plan"]
 
 
