@@ -2,8 +2,8 @@
 
 from .format import FORMAT, VERSION, Direction, Record, RecordingError
 from .masking import Masker
-from .reader import find_recordings, read_recording
-from .recorder import Recorder
+from .reader import find_recordings, is_report, read_recording
+from .recorder import Recorder, open_privately
 
 __all__ = [
     "FORMAT",
@@ -14,5 +14,7 @@ __all__ = [
     "Recorder",
     "RecordingError",
     "find_recordings",
+    "is_report",
+    "open_privately",
     "read_recording",
 ]

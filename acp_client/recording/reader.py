@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -19,6 +20,7 @@ logger = logging.getLogger("acp_client")
 _BOM = b"\xef\xbb\xbf"
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".log", ".txt")
 _SNIFFED_BYTES = 1 << 20
+_REPORT = re.compile(rb'"format":\s*"acp-client-conformance"')
 _SIGNS = (b'"acp-client-recording"', b'"jsonrpc"', b'\\"jsonrpc\\"', b'"_direction"')
 
 
@@ -41,8 +43,15 @@ def _holds_traffic(file: Path, folder: Path) -> bool:
     with file.open("rb") as opened:
         # Without its zeros, a log in UTF-16 is found too, and is then refused by name.
         start = opened.read(_SNIFFED_BYTES).replace(b"\0", b"")
-    is_report = b'"acp-client-conformance"' in start[:200]  # it quotes messages
-    return not is_report and any(sign in start for sign in _SIGNS)
+    return any(sign in start for sign in _SIGNS) and not is_report(file)
+
+
+def is_report(path: Path) -> bool:
+    """Say whether a file is a conformance report, which quotes messages and is no log of them."""
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return _REPORT.search(file.read(_SNIFFED_BYTES)) is not None
 
 
 def read_recording(path: str | os.PathLike[str]) -> Iterator[Record]:

@@ -9,6 +9,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
 import orjson
 
@@ -39,12 +40,17 @@ class Recorder:
         append: bool = False,
         now: Callable[[], float] = _now,
     ) -> None:
-        self._path = os.path.abspath(os.path.expanduser(path))
+        path = os.path.expanduser(path)
         self._now = now
         self._started_at = now()
         self._masker = Masker(mask)
         self._streamed = StreamedText(self._masker.text)
-        self._file = open(self._path, "ab" if append else "wb", opener=_open_privately)  # noqa: SIM115
+        self._file = open(path, "ab" if append else "wb", opener=open_privately)  # noqa: SIM115
+        self._editor: BinaryIO | None = None
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path):
+                # A file that is open to append cannot be written anywhere else.
+                self._editor = open(path, "r+b")  # noqa: SIM115
         self._add(HEADER)
 
     def write(self, direction: Direction, lines: Sequence[bytes]) -> None:
@@ -68,8 +74,9 @@ class Recorder:
         self._add(data, is_agents=direction == "in")
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # a failed write has been logged
-            self._file.close()
+        for file in filter(None, (self._file, self._editor)):
+            with contextlib.suppress(OSError):  # a failed write has been logged
+                file.close()
 
     def tap(self, direction: Direction, line: bytes) -> None:
         self.write(direction, [line + b"\n"])
@@ -81,12 +88,9 @@ class Recorder:
         try:
             self._file.write(data)
             self._file.flush()
-            if is_agents and self._file.seekable():
+            if is_agents and self._editor:
                 for session, start in self._streamed.add(data, self._file.tell() - len(data)):
-                    # A file that is open to append cannot be written anywhere else.
-                    with open(self._path, "r+b") as file:
-                        if os.path.sameopenfile(file.fileno(), self._file.fileno()):
-                            self._streamed.blot(file, session, start)
+                    self._streamed.blot(self._editor, session, start)
         except OSError as error:
             logger.error("The recording stops here: %s", error)
             self.close()
@@ -100,7 +104,8 @@ def _are_json(lines: Sequence[bytes]) -> bool:
     return True
 
 
-def _open_privately(path: str, flags: int) -> int:
+def open_privately(path: str, flags: int) -> int:
+    """An `opener` for a file that only its owner may read."""
     fd = os.open(path, flags & ~os.O_TRUNC, 0o600)
     try:
         if stat.S_ISREG(os.fstat(fd).st_mode):

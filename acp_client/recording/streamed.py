@@ -60,6 +60,7 @@ class StreamedText:
         for index in self._secret_indexes(characters):
             file.seek(places[index])
             file.write(b"*" * len(characters[index]))
+        file.flush()
 
     def _extend(self, key: bytes, pieces: list[bytes], start: int) -> Iterator[tuple[bytes, int]]:
         older, newer = self._recent.pop(key, (_Stretch(start), _Stretch(start)))

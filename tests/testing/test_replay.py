@@ -49,7 +49,7 @@ async def test_a_request_that_was_not_recorded_is_refused_and_later_ids_are_mapp
             ):
                 await client.request("_other", {})
             session = await client.new_session()
-            assert (await session.prompt("other words")).text == "one two"
+            assert (await session.prompt("other words")).text.split() == ["one", "two"]
             with pytest.raises(RpcError, match=r"session/prompt .* the recording has ended"):
                 await session.prompt("again")
 

@@ -1,0 +1,1 @@
+"""What passed between any editor and its agent: tapped, drawn as a timeline, and compared."""
