@@ -47,7 +47,7 @@ def file(path: StrPath, *, max_bytes: int = _MAX_BYTES) -> models.EmbeddedResour
 
 @attrs.frozen
 class Buffer:
-    """An editor's text. It becomes a block when it is sent, since agents differ in what they take."""
+    """An editor's text. It becomes a block only when it is known what the agent takes."""
 
     path: Path
     text: str = attrs.field(repr=False)
