@@ -1,6 +1,8 @@
 """Runs an agent's commands as child processes, with no input and one pipe for their output."""
 
+import codecs
 import subprocess
+import sys
 from collections.abc import Mapping
 
 import trio
@@ -11,6 +13,38 @@ from ..process.pipes import Pipe
 from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree
 from .terminal import Terminal
+
+
+def _in_the_consoles_code_page(error: UnicodeError) -> tuple[str, int]:
+    """On Windows, cmd.exe and the system's tools write this, and nearly all others write UTF-8."""
+    assert isinstance(error, UnicodeDecodeError)
+    line = bytes(error.object[error.start : error.start + 4096]).partition(b"\n")[0]
+    return line.decode("oem", "replace"), error.start + len(line)
+
+
+class _Output:
+    """Passes a command's bytes on to its terminal, which takes UTF-8."""
+
+    def __init__(self, terminal: Terminal, pipe: Pipe) -> None:
+        self.pipe = pipe
+        self.drained = trio.Event()
+        self._terminal = terminal
+        self._decoder: codecs.IncrementalDecoder | None = None
+        if sys.platform == "win32":
+            codecs.register_error(__name__, _in_the_consoles_code_page)
+            self._decoder = codecs.getincrementaldecoder("utf-8")(__name__)
+
+    async def collect(self) -> None:
+        while data := await self.pipe.receive():
+            self._write(data, final=False)
+        self.pipe.close()
+        self.drained.set()
+
+    def flush(self) -> None:
+        self._write(self.pipe.read_waiting(), final=True)
+
+    def _write(self, data: bytes, *, final: bool) -> None:
+        self._terminal.write(self._decoder.decode(data, final) if self._decoder else data)
 
 
 class LocalTerminals:
@@ -28,11 +62,13 @@ class LocalTerminals:
         self._environment = environment
         self._sandbox = sandbox
         self._trees: dict[Terminal, ProcessTree] = {}
-        self._pipes: dict[Terminal, Pipe] = {}
+        self._outputs: dict[Terminal, _Output] = {}
 
     async def start(self, terminal: Terminal) -> None:
         cwd = str(terminal.cwd)
         environment = environment_for({"PWD": cwd, **terminal.env}, base=self._environment)
+        if sys.platform == "win32":
+            environment.setdefault("PYTHONIOENCODING", "utf-8")  # else a third code page
         tree = self._trees[terminal] = ProcessTree(self._limits, self._sandbox)
         try:
             popen = await tree.start(
@@ -42,31 +78,22 @@ class LocalTerminals:
             del self._trees[terminal]
             raise
         assert popen.stdout
-        pipe = self._pipes[terminal] = Pipe(popen.stdout)
-        drained = trio.Event()
-        self._tasks.start_soon(self._collect, terminal, pipe, drained)
-        self._tasks.start_soon(self._watch, terminal, tree, pipe, drained)
+        output = self._outputs[terminal] = _Output(terminal, Pipe(popen.stdout))
+        self._tasks.start_soon(output.collect)
+        self._tasks.start_soon(self._watch, terminal, tree, output)
 
     async def stop(self, terminal: Terminal) -> None:
         tree = self._trees.pop(terminal)
         await tree.stop()
-        if pipe := self._pipes.pop(terminal, None):
-            terminal.write(pipe.read_waiting())
-            pipe.close()
+        if output := self._outputs.pop(terminal, None):
+            output.flush()
+            output.pipe.close()
         terminal.finish(tree.returncode)
 
-    async def _collect(self, terminal: Terminal, pipe: Pipe, drained: trio.Event) -> None:
-        while data := await pipe.receive():
-            terminal.write(data)
-        pipe.close()
-        drained.set()
-
-    async def _watch(
-        self, terminal: Terminal, tree: ProcessTree, pipe: Pipe, drained: trio.Event
-    ) -> None:
+    async def _watch(self, terminal: Terminal, tree: ProcessTree, output: _Output) -> None:
         returncode = await tree.wait()
         # A job in the background holds the pipe open, and may go on until the terminal is released.
         with trio.move_on_after(self._limits.drain_seconds):
-            await drained.wait()
-        terminal.write(pipe.read_waiting())
+            await output.drained.wait()
+        output.flush()
         terminal.finish(returncode)

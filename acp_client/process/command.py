@@ -23,6 +23,8 @@ _ESSENTIAL = re.compile(
     else "PATH|HOME|TMPDIR|LANG|LC_ALL|LC_CTYPE"
 )
 _SHIM_TARGET = re.compile(r'"%~?dp0%?\\([^"%]+)"\s+%\*')
+_RUNNERS = {".py": '"python"', ".ps1": '"powershell", "-File"', ".js": '"node"', ".sh": '"bash"'}
+_MADE_FOR_ANOTHER_MACHINE = 216
 _CMD_FLAGS = ["/d", "/s", "/c"]
 _CMD_SYNTAX = re.compile(r'["%!^&|<>()\r\n]')
 
@@ -97,6 +99,15 @@ def check_runnable(program: str, cwd: str | None, environment: Mapping[str, str]
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
+def _find_on_windows(program: str, cwd: str | None, environment: Mapping[str, str]) -> Path | None:
+    suffixes = environment.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
+    endings = [""] if Path(program).suffix.lower() in suffixes else suffixes
+    paths = (
+        Path(f"{place}{end}") for place in _places(program, cwd, environment) for end in endings
+    )
+    return next(filter(os.path.isfile, paths), None)
+
+
 def resolve_for_windows(
     argv: Sequence[str], cwd: str | None, environment: Mapping[str, str]
 ) -> list[str]:
@@ -105,13 +116,10 @@ def resolve_for_windows(
     A batch file's arguments are parsed again by cmd.exe, where no quoting makes them safe. So the
     target of an npm shim is run directly, and other batch files get only harmless arguments.
     """
-    suffixes = environment.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
-    endings = [""] if Path(argv[0]).suffix.lower() in suffixes else suffixes
-    paths = (f"{place}{end}" for place in _places(argv[0], cwd, environment) for end in endings)
-    found = next(filter(os.path.isfile, paths), None)
+    found = _find_on_windows(argv[0], cwd, environment)
     if found is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-    program = Path(found).absolute()
+    program = found.absolute()
     if program.suffix.lower() not in (".cmd", ".bat"):
         return [str(program), *argv[1:]]
 
@@ -132,6 +140,11 @@ def resolve_for_windows(
     return [str(program), *argv[1:]]
 
 
+def quoted(path: StrPath) -> str:
+    """Return a path as a message shows it. `repr` would double Windows's backslashes."""
+    return f"'{excerpt(os.fspath(path), 1000)}'"
+
+
 def explain_failure(
     error: Exception, program: str, cwd: str | None, environment: Mapping[str, str]
 ) -> str:
@@ -139,18 +152,22 @@ def explain_failure(
     code = getattr(error, "errno", None)
     shown = program
     found = next(filter(os.path.exists, _places(program, cwd, environment)), None)
+    if sys.platform == "win32":
+        found = _find_on_windows(program, cwd, environment) or found
+        if getattr(error, "winerror", None) == _MADE_FOR_ANOTHER_MACHINE:
+            code = errno.ENOEXEC
     if cwd is not None and not os.path.isdir(cwd):
         problem = "is not a folder" if os.path.exists(cwd) else "does not exist"
-        reason = f"its working directory {cwd!r} {problem}. Create it, or change cwd"
+        reason = f"its working directory {quoted(cwd)} {problem}. Create it, or change cwd"
     elif cwd is not None and not os.access(cwd, os.X_OK):
-        reason = f"its working directory {cwd!r} may not be entered. Change its mode, or cwd"
+        reason = f"its working directory {quoted(cwd)} may not be entered. Change its mode, or cwd"
     elif code not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENOEXEC):
         reason = getattr(error, "strerror", None) or str(error)
     elif found is None:
         if os.path.dirname(program):
             reason = "there is no such file"
             if not os.path.isabs(program):
-                reason += f" in {os.path.abspath(cwd or '')!r}"
+                reason += f" in {quoted(os.path.abspath(cwd or ''))}"
         else:
             path = os.pathsep.join(os.get_exec_path(environment))
             reason = f"it was not found on the PATH ({path}). Install it, or give its full path"
@@ -158,14 +175,29 @@ def explain_failure(
             shown = f"{words[0]} ..."
             reason += ". If that is a whole command line, make each argument an item of the list"
     elif os.path.isdir(found):
-        reason = f"{str(found)!r} is a folder. Name the program itself"
+        reason = f"{quoted(found)} is a folder. Name the program itself"
+    elif os.name == "nt":
+        reason = f"{quoted(found)} {_windows_problem(found, code)}"
     elif code == errno.ENOEXEC:
-        reason = f"{str(found)!r} is not a program for this system. A script needs a #! line"
+        reason = f"{quoted(found)} is not a program for this system. A script needs a #! line"
     elif not os.access(found, os.X_OK):
-        reason = f"{str(found)!r} is not executable. Run chmod +x on it, or name its interpreter"
+        reason = f"{quoted(found)} is not executable. Run chmod +x on it, or name its interpreter"
     else:
-        reason = f"the interpreter of {str(found)!r} {_interpreter_problem(found)}"
-    return f"Could not start {excerpt(shown, 1000)!r}: {excerpt(reason, 8000)}."
+        reason = f"the interpreter of {quoted(found)} {_interpreter_problem(found)}"
+    return f"Could not start {quoted(shown)}: {excerpt(reason, 8000)}."
+
+
+def _windows_problem(program: Path, code: int | None) -> str:
+    suffix = program.suffix.lower()
+    if suffix not in (".exe", ".com", ".bat", ".cmd"):
+        runner = _RUNNERS.get(suffix)
+        advice = f", as in [{runner}, ...]" if runner else ""
+        return f"is not a program that Windows can start. Name its interpreter first{advice}"
+    if code == errno.EACCES:
+        return "may not be run. Check its permissions, and whether security software blocks it"
+    if code == errno.ENOEXEC:
+        return "is damaged, or was built for another system. Install it again"
+    return "leads to a program that is missing. Install it again, with Node.js if it came from npm"
 
 
 def _first_line(program: Path) -> bytes:

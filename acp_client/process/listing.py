@@ -27,7 +27,7 @@ MARKER = "ACP_CLIENT_TREES"
 
 
 @attrs.frozen(eq=False)
-class Member:
+class ListedProcess:
     """A process as it was when listed. A later one with the same pid is never taken for it."""
 
     process: psutil.Process
@@ -51,32 +51,35 @@ class Member:
 
 
 @attrs.define
-class _Shared:
+class _Listings:
     lock: trio.Lock = attrs.Factory(trio.Lock)
     begun: int = 0
     finished: int = 0
-    members: list[Member] = attrs.Factory(list)
+    processes: list[ListedProcess] = attrs.Factory(list)
 
 
-_shared = trio.lowlevel.RunVar[_Shared]("acp_client.census")
+_shared = trio.lowlevel.RunVar[_Listings]("acp_client.listing")
 
 
-async def census() -> list[Member]:
-    """Return a listing that was begun after this call."""
+async def list_processes(*, any_age: bool = False) -> list[ListedProcess]:
+    """Return a listing that was begun after this call, of processes younger than ours.
+
+    With `any_age`, which all callers in a process must agree on, it has older ones too.
+    """
     try:
         shared = _shared.get()
     except LookupError:
-        _shared.set(shared := _Shared())
+        _shared.set(shared := _Listings())
     stale = shared.begun
     async with shared.lock:
         if shared.finished <= stale:
             shared.begun += 1
             try:
-                shared.members = await in_thread(_listing)
+                shared.processes = await in_thread(lambda: _listing(any_age))
             except RuntimeError:  # no thread can be started once the interpreter is exiting
-                shared.members = _listing()
+                shared.processes = _listing(any_age)
             shared.finished = shared.begun
-        return shared.members
+        return shared.processes
 
 
 def _has_ended(process: psutil.Process) -> bool:
@@ -84,9 +87,9 @@ def _has_ended(process: psutil.Process) -> bool:
     return process.status() == "zombie" and process.num_threads() <= 1
 
 
-def _listing() -> list[Member]:
+def _listing(any_age: bool) -> list[ListedProcess]:
     try:
-        return list(_members())
+        return list(_processes(any_age))
     except Exception:
         logging.getLogger("acp_client").exception(
             "Could not list processes, so only the command's own group will be stopped."
@@ -94,10 +97,10 @@ def _listing() -> list[Member]:
         return []
 
 
-def _members() -> Iterator[Member]:
+def _processes(any_age: bool) -> Iterator[ListedProcess]:
     import psutil
 
-    our_start = psutil.Process().create_time() - 1
+    our_start = 0 if any_age else psutil.Process().create_time() - 1
 
     @functools.cache
     def is_older(pid: int) -> bool:
@@ -120,8 +123,13 @@ def _members() -> Iterator[Member]:
                     continue
             process = psutil.Process(pid)
             markers = []
-            with suppress(psutil.Error, OSError):
+            # macOS may give nothing, or an error of any kind. The session is then all there is.
+            with suppress(Exception):
                 markers = process.environ().get(MARKER, "").split()
             with process.oneshot():
                 if not _has_ended(process):
-                    yield Member(process, process.ppid(), session, markers)
+                    yield ListedProcess(process, process.ppid(), session, markers)
+
+
+Member = ListedProcess
+census = list_processes

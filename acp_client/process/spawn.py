@@ -7,27 +7,45 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..base.text import excerpt
+import attrs
+
 from ..errors import AgentNotStarted
-from .command import check_runnable, explain_failure, resolve_for_windows, windows_command_line
+from .command import (
+    check_runnable,
+    explain_failure,
+    quoted,
+    resolve_for_windows,
+    windows_command_line,
+)
 from .sandbox import Sandbox
 
 
-def spawn(
-    argv: Sequence[str],
-    cwd: str | None,
-    environment: Mapping[str, str],
-    stdin: int,
-    stderr: int,
-    sandbox: Sandbox | None,
-) -> subprocess.Popen[bytes]:
+@attrs.frozen
+class Request:
+    """What to run, and how. `stdin` and `stderr` are as in `subprocess`."""
+
+    argv: Sequence[str] = attrs.field(repr=False)
+    cwd: str | None
+    environment: Mapping[str, str] = attrs.field(repr=False)
+    stdin: int
+    stderr: int
+    sandbox: Sandbox | None
+
+
+def spawn(request: Request, windows_flags: int = 0) -> subprocess.Popen[bytes]:
     """Run the command, or raise `AgentNotStarted`."""
+    argv, cwd, environment, sandbox = (
+        request.argv,
+        request.cwd,
+        request.environment,
+        request.sandbox,
+    )
     popen: Callable[..., subprocess.Popen[Any]] = partial(
         subprocess.Popen,
         bufsize=0,
-        stdin=stdin,
+        stdin=request.stdin,
         stdout=subprocess.PIPE,
-        stderr=stderr,
+        stderr=request.stderr,
         cwd=cwd,
         start_new_session=True,
     )
@@ -37,7 +55,7 @@ def spawn(
         if sys.platform == "win32":
             line = windows_command_line(resolve_for_windows(argv, cwd, environment))
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-            return popen(line, env=environment, creationflags=flags)
+            return popen(line, env=environment, creationflags=flags | windows_flags)
         return popen(argv, env=environment)
     except (OSError, ValueError) as error:
         raise AgentNotStarted(explain_failure(error, argv[0], cwd, environment)) from None
@@ -62,8 +80,9 @@ def _confined(
     try:
         for path in (folder, program):
             if not sandbox.can_read(path):
-                raise ValueError(f"it hides {str(path)!r}, which is needed to start")
+                raise ValueError(f"it hides {quoted(path)}, which is needed to start")
         return start(sandbox, argv, folder, environment, popen)
     except (OSError, ValueError) as error:
-        name = excerpt(argv[0], 1000)
-        raise AgentNotStarted(f"Could not start {name!r} in the sandbox: {error}.") from None
+        raise AgentNotStarted(
+            f"Could not start {quoted(argv[0])} in the sandbox: {error}."
+        ) from None

@@ -96,6 +96,8 @@ class AgentProcess(Transport):
             state = "has been stopped"
         elif name := signal_name(code):
             state = f"was killed by {name}"
+        elif code >= 0x8000_0000:  # Windows's crashes, which are documented in hexadecimal
+            state = f"exited with code 0x{code:08X}"
         else:
             state = f"exited with code {code}"
         if self._shown_stderr is None:  # kept, since thousands of calls may time out together
@@ -121,7 +123,8 @@ class AgentProcess(Transport):
 
     def close_input(self) -> None:
         """Close the agent's stdin and nothing else, which asks it to exit."""
-        if self._pipes:
+        if self._tree and self._pipes:
+            self._tree.release_pipes()
             self._pipes[0].close()
 
     @trio.lowlevel.enable_ki_protection

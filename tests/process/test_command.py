@@ -27,7 +27,7 @@ def test_a_bad_command_is_refused_before_anything_starts(argv, options, error, e
 
 def test_paths_are_accepted(tmp_path):
     transport = StdioTransport([tmp_path / "agent"], cwd=tmp_path)
-    assert (transport.argv, transport.cwd) == ([f"{tmp_path}/agent"], str(tmp_path))
+    assert (transport.argv, transport.cwd) == ([str(tmp_path / "agent")], str(tmp_path))
 
 
 @pytest.mark.parametrize(("target", "runner"), [("cli.js", ["node.exe"]), ("cli.exe", [])])

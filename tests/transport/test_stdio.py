@@ -11,7 +11,7 @@ import trio
 
 from acp_client.base.limits import Limits
 from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
-from acp_client.process import listing as census, tree as process_tree
+from acp_client.process import listing
 from acp_client.transport.stdio import StdioTransport
 from acp_client.transport.stdio_threads import ThreadedStdio
 from fixtures.processes import (
@@ -27,6 +27,7 @@ from fixtures.processes import (
 
 DRAINING = attrs.evolve(PATIENT, drain_seconds=0.25)
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the agents are POSIX shell lines")
 either_kind = pytest.mark.parametrize("kind", [StdioTransport, ThreadedStdio])
 
 
@@ -158,7 +159,9 @@ async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(kind):
 def deaf(monkeypatch):
     """No signal arrives, as for a process that is busy in the kernel. Lists each one's force."""
     sent = []
-    monkeypatch.setattr(process_tree.ProcessTree, "_signal", lambda _, force: sent.append(force))
+    monkeypatch.setattr(
+        "acp_client.process.descendants.Descendants.signal", lambda _, force: sent.append(force)
+    )
     return sent
 
 
@@ -210,7 +213,7 @@ async def test_a_tree_is_stopped_when_no_thread_can_be_started(monkeypatch):
 
     async with running(misbehave("leaves_at_end_of_input")) as transport:
         pids = (await read_line(transport)).split()
-        monkeypatch.setattr(census, "in_thread", no_thread)
+        monkeypatch.setattr(listing, "in_thread", no_thread)
     assert alive(pids) == []
 
 
@@ -268,7 +271,9 @@ async def test_the_agents_of_an_agent_are_found_after_it_has_died():
 
 @pytest.mark.parametrize("stuck", [False, True])
 async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
-    spawn, spawned, proceed = process_tree.spawn, [], threading.Event()
+    from acp_client.process import posix
+
+    spawn, spawned, proceed = posix.spawn, [], threading.Event()
 
     def slow_spawn(*args):
         spawned.append(spawn(*args))
@@ -280,7 +285,7 @@ async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
         async with running(["sleep", "120"], limits=limits):
             pytest.fail("The start was not cancelled.")
 
-    monkeypatch.setattr(process_tree, "spawn", slow_spawn)
+    monkeypatch.setattr(posix, "spawn", slow_spawn)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(start)
         await until(lambda: spawned)
