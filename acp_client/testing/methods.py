@@ -153,6 +153,7 @@ def _open(job: Job, session: SavedSession) -> Raw:
 
 async def _initialize(job: Job) -> Raw:
     peer, asked = job.peer, _field(job, "protocolVersion", int)
+    _check(asked >= 0, "protocolVersion")
     versions = peer.script.versions
     usable = [version for version in versions if version <= asked]
     if not usable and 2 in versions:  # v1 has no such error, and offers its own version
@@ -274,6 +275,8 @@ async def _prompt(job: Job) -> None:
         _check(
             isinstance(block, dict) and _BLOCK_FIELDS.get(str(block.get("type"))) in block, "prompt"
         )
+        resource = block.get("resource", {"text": ""})
+        _check(isinstance(resource, dict) and resource.keys() & {"text", "blob"}, "resource")
     key = job.params.get("idempotencyKey") if peer.version == 2 else None
     _check(key is None or (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY), "idempotencyKey")
     while key not in session.receipts and peer.prompts_of(session.id)[0] is not job:

@@ -1,4 +1,4 @@
-"""The scripted agent breaks no rule of any level, unless its script tells it to."""
+"""The scripted agent breaks no rule unless its script tells it to, but for some advice of v2."""
 
 import os
 import subprocess
@@ -25,10 +25,18 @@ OBLIGING = {
         steps.Usage(10, cost=0.5),
     ],
 }
+# Following these would add traffic that no script asked for.
+ADVICE = (
+    "initialize.late-repeat",
+    "load.chunks-have-a-start",
+    "config.change-announced",
+    "resume.session-info",
+)
 
 
 def explained(report):
-    return [*report.blockers, *(result.explain() for result in report.failures)]
+    failures = [each for each in report.failures if each.id not in ADVICE or each.level == "must"]
+    return [*report.blockers, *(result.explain() for result in failures)]
 
 
 @pytest.mark.parametrize("version", [1, 2])
