@@ -8,8 +8,8 @@ from ..errors import AgentNotStarted
 from .base import Transport
 
 if TYPE_CHECKING:
-    from .http import HttpTransport
-    from .websocket import WebSocketTransport
+    from .http.transport import HttpTransport
+    from .websocket.transport import WebSocketTransport
 
 __all__ = ["HttpTransport", "WebSocketTransport", "remote_transport"]
 
@@ -27,10 +27,10 @@ def _load(name: str, failure: type[Exception]) -> "type[HttpTransport | WebSocke
             'pip install "acp-client-sdk[remote]"'
         )
     if name == "HttpTransport":
-        from .http import HttpTransport
+        from .http.transport import HttpTransport
 
         return HttpTransport
-    from .websocket import WebSocketTransport
+    from .websocket.transport import WebSocketTransport
 
     return WebSocketTransport
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from acp_client.transport.sse import EventReader
+from acp_client.transport.http.events import EventReader
 
 events = st.lists(st.lists(st.text("a:é\u2028\x85", min_size=1), min_size=1, max_size=3))
 

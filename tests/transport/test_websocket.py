@@ -8,7 +8,7 @@ from wsproto.events import BytesMessage, CloseConnection, Ping, TextMessage
 from wsproto.utilities import generate_accept_token
 
 from acp_client import AgentNotStarted, ConnectionClosed, open_connection
-from acp_client.transport.websocket_frames import FrameReader
+from acp_client.transport.websocket.frames import FrameReader
 from fixtures.relay import background, listen
 
 texts = st.builds(

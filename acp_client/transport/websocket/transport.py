@@ -16,10 +16,10 @@ from wsproto.events import CloseConnection, Event, TextMessage
 from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import generate_accept_token
 
-from ..base.limits import KIB, Limits
-from .endpoint import NETWORK_ERRORS, Pool, read_body
-from .networked import NetworkTransport
-from .websocket_frames import FrameReader
+from ...base.limits import KIB, Limits
+from ..endpoint import NETWORK_ERRORS, Pool, read_body
+from ..networked import NetworkTransport
+from .frames import FrameReader
 
 _READ_BYTES = 256 * KIB
 _SOCKET_ERRORS = (httpcore.NetworkError, OSError)

@@ -16,11 +16,11 @@ import attrs
 import httpx
 import trio
 
-from ..base.limits import MIB, Limits
-from .endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
-from .http_routes import PROMPT, Lane, Post, Routes, cancel_notification, may_matter, parse
-from .networked import NetworkTransport
-from .sse import EventReader
+from ...base.limits import MIB, Limits
+from ..endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
+from ..networked import NetworkTransport
+from .events import EventReader
+from .routes import PROMPT, Lane, Post, Routes, cancel_notification, may_matter, parse
 
 logger = logging.getLogger("acp_client")
 

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import orjson
 
-from ..errors import INTERNAL_ERROR
+from ...errors import INTERNAL_ERROR
 
 Raw = dict[str, Any]
 
