@@ -5,13 +5,17 @@ requests go straight to httpx's transport: its client logs each URL, query and a
 """
 
 import base64
+import io
 import ipaddress
+import logging
 import re
 import socket
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextvars import ContextVar
 from http.cookiejar import CookieJar
+from importlib.util import find_spec
 from typing import Any, cast
 from urllib.parse import unquote, unquote_plus
 
@@ -37,6 +41,13 @@ _PUBLIC = ("host", "origin", "user-agent", "sec-websocket-protocol")
 _QUOTED_BYTES = 4 * KIB
 # Node and uvicorn drop an idle connection after 5 s, and a POST that meets that cannot be retried.
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=2)
+_HAS_HTTP2 = find_spec("h2") is not None
+_PIECE_BYTES = 256 * KIB
+
+# hpack writes each HTTP/2 header to its debug log. Other users of it are left alone.
+_is_our_request = ContextVar("is_our_request", default=False)
+for _logger in ("hpack.hpack", "hpack.table"):
+    logging.getLogger(_logger).addFilter(lambda record: not _is_our_request.get())
 
 
 class Endpoint:
@@ -98,10 +109,10 @@ class Endpoint:
                 'URL, run pip install "httpx[socks]" for socks5://, or list the host in NO_PROXY.'
             ) from None
 
-    def pool(self) -> Pool:
-        """Return a new set of sockets. Each request costs time in proportion to its size."""
+    def pool(self, *, http2: bool = _HAS_HTTP2) -> Pool:
+        """Return a new set of sockets. HTTP/2 is used where the TLS handshake agrees on it."""
         assert self._ssl_context is not None
-        return Pool(verify=self._ssl_context, proxy=self._proxy, limits=_LIMITS)
+        return Pool(verify=self._ssl_context, proxy=self._proxy, limits=_LIMITS, http2=http2)
 
     async def request(
         self, pool: Pool, method: str, headers: Mapping[str, str], body: bytes | None = None
@@ -116,12 +127,17 @@ class Endpoint:
             content=body,
             extensions={"trace": _Trace().observe},
         )
+        request.stream = _Pieces(body or b"")
         if self._jar:
             self._jar.set_cookie_header(request)
         if self._cookies:
             cookies = self._cookies | _split_cookies(request.headers.get("cookie", ""))
             request.headers["cookie"] = "; ".join(map("=".join, cookies.items()))
-        response = await pool.handle_async_request(request)
+        token = _is_our_request.set(True)
+        try:
+            response = await pool.handle_async_request(request)
+        finally:
+            _is_our_request.reset(token)
         response.request = request
         response.headers.encoding = "latin-1"  # so that a cookie goes back as it came
         if "set-cookie" in response.headers:
@@ -180,6 +196,24 @@ class Endpoint:
         self.secrets.clear()
         self.secrets |= self._given_secrets | {cookie.value or "" for cookie in self._jar.jar}
         self.secrets.discard("")
+
+
+class _Pieces(httpx.AsyncByteStream):
+    """A body in pieces: for each HTTP/2 frame, httpcore copies all that is left of a piece.
+
+    It is no generator, since httpcore would strand one that it had not finished.
+    """
+
+    def __init__(self, body: bytes) -> None:
+        self._read = io.BytesIO(body).read
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if piece := self._read(_PIECE_BYTES):
+            return piece
+        raise StopAsyncIteration
 
 
 def chunks_of(response: httpx.Response) -> httpx.AsyncByteStream:

@@ -11,12 +11,16 @@ from typing import ClassVar
 
 import trio
 
-from ..base.limits import Limits
+from ..base.limits import MIB, Limits
 from ..errors import AgentNotStarted, ConnectionClosed
 from .buffered import BufferedTransport
 from .endpoint import Endpoint
 
 logger = logging.getLogger("acp_client")
+
+_LARGE_BYTES = MIB  # the least at which servers commonly draw the line
+_QUIET_PASSES = 30  # several times what one read takes through TLS, httpcore and httpx
+_MOST_PASSES = 3000
 
 
 class NetworkTransport(BufferedTransport):
@@ -37,6 +41,7 @@ class NetworkTransport(BufferedTransport):
         self._limits = Limits()
         self._tasks: trio.Nursery | None = None
         self._unfinished = bytearray()
+        self._reads = 0
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._endpoint.name!r})"
@@ -46,6 +51,19 @@ class NetworkTransport(BufferedTransport):
             raise AgentNotStarted(f"{self!r} was used already. Make one for each connection.")
         self._tasks, self._limits = tasks, limits
         await self._endpoint.prepare()
+
+    async def catch_up(self) -> None:
+        """Take in what waits on the sockets, so that a stall of ours is not taken for silence.
+
+        It counts passes of the event loop, not time, since the host may stall again meanwhile.
+        """
+        quiet = 0
+        for _ in range(_MOST_PASSES):
+            if self._inbox or self._ending is not None or quiet == _QUIET_PASSES:
+                return
+            reads = self._reads
+            await trio.lowlevel.checkpoint()
+            quiet = quiet + 1 if reads == self._reads else 0
 
     def _spawn(self, work: Callable[[], Awaitable[None]]) -> None:
         async def guarded() -> None:
@@ -78,3 +96,13 @@ class NetworkTransport(BufferedTransport):
             f"The agent sent a message of more than {self._limits.max_message_bytes:,} bytes. "
             "Raise Limits.max_message_bytes to accept it."
         )
+
+
+def blame_size(size: int, *, is_sure: bool = False) -> str:
+    """A sentence to follow a failure that came with a message of `size` bytes, if that is large."""
+    if size < _LARGE_BYTES and not is_sure:
+        return ""
+    return (
+        f" The likely cause is the size of the message that was sent, {size:,} bytes: servers "
+        "built on the official SDKs take 16 MiB, and proxies often less. Send less at a time."
+    )

@@ -13,11 +13,13 @@ from pathlib import Path
 import attrs
 import pytest
 import trio
+import trustme
 
 from acp_client import (
     ConnectionClosed,
     Limits,
     RequestTimeout,
+    RpcError,
     allow_all,
     deny_all,
     open_client,
@@ -33,8 +35,10 @@ def setting(name):
     return os.environ.get(name) or pytest.skip(f"{name} is not set")
 
 
-@pytest.fixture(scope="module", params=["typescript", "python"])
-def port(request, tmp_path_factory):
+@pytest.fixture(scope="module", params=["typescript", "python", "typescript over HTTP2"])
+def server(request, tmp_path_factory):
+    """Its port, and with TLS the file of the authority to trust."""
+    trusted = None
     if request.param == "python":
         argv = [setting("ACP_PEERS_PYTHON"), SERVERS / "server.py"]
     else:
@@ -42,8 +46,13 @@ def port(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("server")
         (folder / "node_modules").symlink_to(Path(setting("ACP_PEERS_NODE_MODULES")).resolve())
         argv = ["node", shutil.copy(SERVERS / "server.mjs", folder)]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        yield int(server.stdout.readline())
+        if "HTTP2" in request.param:
+            authority, trusted = trustme.CA(), folder / "ca.pem"
+            authority.cert_pem.write_to_path(trusted)
+            argv.append(folder / "server.pem")
+            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(argv[-1])
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield int(process.stdout.readline()), trusted
 
 
 @attrs.define
@@ -69,8 +78,11 @@ class Remote:
 
 
 @pytest.fixture(params=["ws-1", "ws-2", "http-1", "http-2"])
-def remote(request, port):
-    scheme, version = request.param.split("-")
+def remote(request, server, monkeypatch):
+    (scheme, version), (port, trusted) = request.param.split("-"), server
+    if trusted:
+        scheme = "https" if scheme == "http" else pytest.skip("A WebSocket needs HTTP/1.1")
+        monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
     return Remote(port, scheme, int(version))
 
 
@@ -97,11 +109,30 @@ async def test_large_messages_pass_both_ways(remote):
         assert (await session.prompt(text)).text == text
 
 
+async def test_a_message_too_large_for_the_server_is_named_as_the_cause(remote, request):
+    # The TypeScript server limits a POST, and the Python one a WebSocket's message.
+    if ("python" in request.node.name) != (remote.scheme == "ws"):
+        pytest.skip("This server takes it")
+    async with remote.client() as client:
+        session = await client.new_session(cwd=".")
+        with pytest.raises((ConnectionClosed, RpcError), match="likely cause is the size"):
+            await session.prompt("x" * 17 * 2**20)
+        if remote.scheme != "ws":
+            assert (await session.prompt("next")).text == "next"
+
+
 @pytest.mark.parametrize(("policy", "choice"), [(allow_all, "yes"), (deny_all, "no")])
 async def test_a_permission_is_answered(remote, policy, choice):
     async with remote.client(permissions=policy) as client:
         session = await client.new_session(cwd=".")
         assert (await session.prompt("ask")).text == choice
+
+
+@pytest.mark.parametrize("server", ["python"], indirect=True)
+async def test_a_permission_asked_while_a_session_opens_is_answered(remote, tmp_path):
+    (tmp_path / "ask").mkdir()
+    async with remote.client(permissions=allow_all) as client:
+        assert history(await client.new_session(cwd=tmp_path / "ask")) == "yes"
 
 
 async def test_a_cancelled_turn_ends_and_the_next_one_works(remote):

@@ -1,12 +1,22 @@
 """What Streamable HTTP adds: a stream for each session, and faults that concern only one."""
 
+import json
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 import trio
 import trio.testing
 
-from acp_client import ConnectionClosed, Limits, RpcError, allow_all, open_client
+from acp_client import (
+    ConnectionClosed,
+    Limits,
+    LocalFiles,
+    RequestTimeout,
+    RpcError,
+    allow_all,
+    open_client,
+)
 from acp_client.base.threads import poll
 from acp_client.testing import (
     AskPermission,
@@ -14,6 +24,7 @@ from acp_client.testing import (
     Flood,
     IgnoreCancel,
     Once,
+    ReadFile,
     Reply,
     Say,
     ScriptedAgent,
@@ -248,3 +259,63 @@ async def test_a_turns_updates_all_precede_its_end_for_a_slow_reader():
         async with session.stream("go") as turn:
             await trio.testing.wait_all_tasks_blocked(0.01)
             assert len([update async for update in turn]) == 60
+
+
+@pytest.mark.parametrize("status", [403, 404, 410])
+async def test_a_session_whose_stream_is_refused_fails_alone(status):
+    async def refuse(request):
+        if request.method == "GET" and request.headers.get("acp-session-id") not in (None, good.id):
+            return status, [], b""
+
+    async with connected(ScriptedAgent([Say("hi")])) as (server, client):
+        good = await client.new_session(cwd=".")
+        server.intercept = refuse
+        with pytest.raises(RpcError, match=f"stream could not be opened.*HTTP {status}"):
+            await (await client.new_session(cwd=".")).prompt("go")
+        assert (await good.prompt("go")).text == "hi"
+
+
+def asking_first(answers):
+    """An agent that asks for permission, and waits for it, before it answers `session/new`."""
+
+    async def serve(pipe):
+        def send(**message):
+            pipe.write_nowait(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+        async def receive():
+            await pipe.wait_readable()
+            return json.loads(pipe.read_nowait())
+
+        send(id=(await receive())["id"], result={"protocolVersion": 1})
+        opening = await receive()
+        options = [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}]
+        params = {"sessionId": "s", "toolCall": {"toolCallId": "1"}, "options": options}
+        send(id="q", method="session/request_permission", params=params)
+        answers.append((await receive()).get("result"))
+        send(id=opening["id"], result={"sessionId": "s"})
+        await trio.sleep_forever()
+
+    return SimpleNamespace(serve=serve)
+
+
+async def test_a_permission_asked_while_a_session_opens_is_answered():
+    answers = []
+    async with connected(asking_first(answers), permissions=allow_all) as (server, client):
+        server.early_requests_on_connection = True
+        await client.new_session(cwd=".")
+    assert answers == [{"outcome": {"outcome": "selected", "optionId": "yes"}}]
+
+
+async def test_a_question_on_a_stream_that_has_no_name_yet_is_given_as_a_cause():
+    async with connected(asking_first([])) as (_, client):
+        with pytest.raises(RequestTimeout, match="waits on a question"):
+            await client.new_session(cwd=".", timeout_ms=100)
+
+
+async def test_an_answer_too_large_for_the_server_becomes_an_error_and_the_turn_goes_on(tmp_path):
+    (tmp_path / "big").write_text("x" * 20_000)
+    agent = ScriptedAgent([ReadFile(str(tmp_path / "big")), Say("done")])
+    async with connected(agent, permissions=allow_all, files=LocalFiles()) as (server, client):
+        server.max_message_bytes = 10_000
+        assert (await (await client.new_session(cwd=tmp_path)).prompt("go")).text.endswith("done")
+    assert "size of the message" in server.requests[-2].message["error"]["message"]

@@ -16,6 +16,7 @@ from acp_client import (
     ConnectionClosed,
     Limits,
     RequestTimeout,
+    RpcError,
     allow_all,
     open_client,
     open_connection,
@@ -23,6 +24,7 @@ from acp_client import (
 from acp_client.base.threads import poll
 from acp_client.testing import AskPermission, Crash, Flood, Say, ScriptedAgent, Stall
 from acp_client.transport import remote
+from fixtures.memory_sockets import MemoryNetwork
 from fixtures.relay import background, listen, relay_to
 from fixtures.remote_server import SCHEMES, remote_server
 
@@ -370,3 +372,49 @@ async def test_without_the_extra_the_error_says_what_to_install(scheme, monkeypa
     assert '"acp-client-sdk[remote]"' in await failure_to_connect(f"{scheme}://127.0.0.1/acp")
     with pytest.raises(ImportError, match=r"needs httpx.*acp-client-sdk\[remote\]"):
         transport(f"{scheme}://127.0.0.1/acp")
+
+
+async def test_a_message_that_the_server_finds_too_large_is_named_as_the_cause(scheme):
+    async with session_on(ScriptedAgent(), scheme) as (server, session):
+        server.max_message_bytes = 10_000
+        with pytest.raises(
+            (ConnectionClosed, RpcError), match=r"likely cause.*size.* 20,\d+ bytes"
+        ):
+            await session.prompt("x" * 20_000)
+
+
+async def test_a_cut_after_small_messages_is_not_blamed_on_their_size(scheme):
+    async with session_on(ScriptedAgent([Crash()]), scheme) as (_, session):
+        with pytest.raises(ConnectionClosed) as caught:
+            await session.prompt("go")
+    assert "size" not in str(caught.value)
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+async def test_catching_up_takes_in_what_waits_on_the_socket(scheme, is_secure):
+    line = b'{"jsonrpc":"2.0","method":"_late","params":"%b"}\n' % (b"x" * 200_000)
+
+    async def speak(pipe):
+        await pipe.wait_readable()
+        pipe.write_nowait(b'{"jsonrpc":"2.0","id":1,"result":{}}\n')
+        await may_speak.wait()
+        rest = memoryview(line)
+        while rest := rest[pipe.write_nowait(rest) :]:
+            await pipe.wait_writable()
+        await trio.sleep_forever()
+
+    trio.socket.set_custom_socket_factory(MemoryNetwork())
+    may_speak, scheme = trio.Event(), SECURE[scheme] if is_secure else scheme
+    async with remote_server(speak, scheme) as server, background() as tasks:
+        near = transport(server.url, ssl_context=server.ssl_context)
+        await near.start(tasks, QUICK_CLOSE)
+        near.write_nowait(b'{"jsonrpc":"2.0","id":1,"method":"initialize"}\n')
+        await near.wait_readable()
+        near.read_nowait()
+        await near.catch_up()
+        may_speak.set()
+        await trio.lowlevel.checkpoint()
+        assert near.read_nowait() == b""
+        await near.catch_up()
+        assert near.read_nowait() == line
+        await near.aclose()

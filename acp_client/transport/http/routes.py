@@ -125,10 +125,8 @@ class Routes:
         """Return an error response in the agent's place, unless it has answered."""
         if post.lane.pending.get(_key(post.id)) is not post:
             return []
-        error = {"code": INTERNAL_ERROR, "message": why}
-        response = {"jsonrpc": "2.0", "id": post.id, "error": error}
-        self._answered(post, response)
-        return [_encode(response)]
+        self._answered(post, {"error": why})
+        return [error_response(post, why)]
 
     def fail_turn(self, lane: Lane) -> list[bytes]:
         """Return what ends the lane's turn with its `turn_fault`, if it has one."""
@@ -215,6 +213,11 @@ def parse(line: bytes) -> Raw:
             return _object(json.loads(line.decode("utf-8-sig", "replace")))
         except (ValueError, RecursionError):
             return {}
+
+
+def error_response(post: Post, why: str) -> bytes:
+    error = {"code": INTERNAL_ERROR, "message": why}
+    return _encode({"jsonrpc": "2.0", "id": post.id, "error": error})
 
 
 def cancel_notification(lane: Lane) -> bytes:

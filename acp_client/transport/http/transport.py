@@ -18,9 +18,19 @@ import trio
 
 from ...base.limits import MIB, Limits
 from ..endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
-from ..networked import NetworkTransport
+from ..networked import NetworkTransport, blame_size
 from .events import EventReader
-from .routes import PROMPT, Lane, Post, Routes, cancel_notification, may_matter, parse
+from .lender import Lender
+from .routes import (
+    PROMPT,
+    Lane,
+    Post,
+    Routes,
+    cancel_notification,
+    error_response,
+    may_matter,
+    parse,
+)
 
 logger = logging.getLogger("acp_client")
 
@@ -51,12 +61,12 @@ class HttpTransport(NetworkTransport):
     """Reaches an `http://` or `https://` URL. Pass one to `open_client` in place of the URL."""
 
     _schemes = ("http", "https")
-    _pool: Pool | None = None
+    _lender: Lender | None = None
     _connection_id: str | None = None
 
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
         await super().start(tasks, limits)
-        self._pool = self._endpoint.pool()
+        self._lender = Lender(self._endpoint.pool)
         self._routes = Routes(self._open_stream, self._drop_stream, self._loaded)
         self._streams: dict[Lane, _Stream] = {}
         self._slots = trio.Semaphore(_POSTS_AT_ONCE)
@@ -66,7 +76,7 @@ class HttpTransport(NetworkTransport):
         self._spawn(self._write)
 
     async def aclose(self) -> None:
-        if self._pool is None:
+        if self._lender is None:
             return
         if self._connection_id is not None:
             with trio.move_on_after(self._limits.exit_status_seconds):
@@ -76,7 +86,7 @@ class HttpTransport(NetworkTransport):
                     await self._posted.park()
         self._lose("It was closed on this side.")
         await self._disconnect()
-        await self._pool.aclose()
+        await self._lender.aclose()
 
     def describe(self) -> str:
         if self._ending is not None:
@@ -85,7 +95,13 @@ class HttpTransport(NetworkTransport):
             return f"{self._endpoint.name} has not accepted the connection yet."
         unsent = f" It has not taken {self._queued_bytes:,} bytes." if self._queued_bytes else ""
         name = self._endpoint.name
-        return f"The stream from {name} looks open, but the network may be down.{unsent}"
+        said = f"The stream from {name} looks open, but the network may be down.{unsent}"
+        if any(post.method == "session/new" for post in self._routes.connection.pending.values()):
+            said += (
+                " Or the agent waits on a question that it put on the new session's stream, which"
+                " cannot be opened before that session's id is known. A WebSocket has no such gap."
+            )
+        return said
 
     async def _write(self) -> None:
         while True:
@@ -129,16 +145,21 @@ class HttpTransport(NetworkTransport):
             if self._connection_id is None:
                 self._end(self._unreachable(why))
             await self._wait_for_the_wider_fault()
-            return why
+            return why + blame_size(len(post.body))
 
     async def _post(self, post: Post) -> str | None:
-        assert self._pool is not None
         headers = self._headers(post.session_id)
         headers |= {"content-type": "application/json", "accept": "application/json"}
         post.is_sent = True
         post.lane.is_in_turn |= post.method == PROMPT
-        response = await self._endpoint.request(self._pool, "POST", headers, post.body)
-        body = await read_body(response, self._limits.max_message_bytes)
+        response, body = await self._exchange("POST", headers, post.body)
+        if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE and self._connection_id:
+            why = self._refused(response, body) + blame_size(len(post.body), is_sure=True)
+            if post.method is None:  # as for a file's text: the agent can do without it
+                refusal = error_response(post, f"The answer could not be sent. {why}")
+                if (await self._exchange("POST", headers, refusal))[0].is_success:
+                    return None
+            return why
         if len(body) > self._limits.max_message_bytes:
             self._refuse_large_message()
             return None
@@ -154,6 +175,16 @@ class HttpTransport(NetworkTransport):
             return None
         return self._refused(response, body)
 
+    async def _exchange(
+        self, method: str, headers: dict[str, str], body: bytes | None = None
+    ) -> tuple[httpx.Response, bytes]:
+        assert self._lender is not None
+        async with self._lender.lend() as pool:
+            response = await self._endpoint.request(pool, method, headers, body)
+            answer = await read_body(response, self._limits.max_message_bytes)
+        self._reads += 1
+        return response, answer
+
     async def _connect(self, response: httpx.Response, is_accepted: bool) -> None:
         self._connection_id = response.headers.get(_CONNECTION_ID) or None
         if not is_accepted:
@@ -168,11 +199,10 @@ class HttpTransport(NetworkTransport):
                 self._end(self._unreachable(f"Its stream could not be opened. {stream.failure}"))
 
     async def _disconnect(self) -> None:
-        assert self._pool is not None
         if self._connection_id is not None:
             headers, self._connection_id = self._headers(None), None
             with trio.move_on_after(self._limits.exit_seconds), suppress(*NETWORK_ERRORS):
-                await read_body(await self._endpoint.request(self._pool, "DELETE", headers))
+                await self._exchange("DELETE", headers)
 
     async def _post_failed(self, post: Post, failure: str) -> None:
         what = self._endpoint.quote(str(post.method or "A response"))
@@ -214,7 +244,7 @@ class HttpTransport(NetworkTransport):
 
     async def _follow(self, lane: Lane, stream: _Stream) -> None:
         began = trio.current_time()
-        # A pool of its own, so that no number of streams can starve or slow the POSTs.
+        # A connection of its own, for the reasons that `Lender` gives.
         async with self._endpoint.pool() as pool:
             with stream.scope:
                 why = await self._read_stream(pool, lane, stream)
@@ -279,10 +309,15 @@ class HttpTransport(NetworkTransport):
                 await trio.sleep(pause)
             kind = response.headers.get("content-type", "").lower()
             if not (response.is_success and kind.startswith(_EVENT_STREAM)):
-                return self._refused(response, await read_body(response))
+                body = await read_body(response)
+                # Were the whole connection gone, its own stream would end too.
+                if lane.session_id is not None and response.status_code != httpx.codes.UNAUTHORIZED:
+                    return self._explain_refusal(response, body)
+                return self._refused(response, body)
             stream.tried.set()
             events = stream.events
             async for chunk in chunks_of(response):
+                self._reads += 1
                 if messages := events.feed(chunk):
                     stream.progress += 1
                     await self._receive(messages)

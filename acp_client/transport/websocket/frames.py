@@ -2,6 +2,9 @@
 
 However the bytes are cut into reads, the same lines come out, and no more than one message's limit
 is ever held.
+
+Plain frames are taken here because no library is quick enough: 30,000 small ones take 11 ms, 56 ms
+with websockets 17 and 160 ms with wsproto. Either would miss the goal of twice the TypeScript SDK.
 """
 
 from wsproto.connection import Connection
@@ -48,7 +51,7 @@ class FrameReader:
     def _take_plain_frames(self, data: bytes, at: int, messages: list[bytes]) -> int:
         """Take frames that are one whole, valid text, and measure the first that is not.
 
-        Nearly all are, and wsproto spends several times longer on one than the rest of the client.
+        Nearly all are.
         """
         end, may_take = len(data), not self._is_within_message
         while at + 2 <= end:

@@ -5,6 +5,7 @@ Reading never waits for writing, and pings are answered without counting as acti
 """
 
 import base64
+import math
 import os
 from contextlib import suppress
 
@@ -18,10 +19,11 @@ from wsproto.utilities import generate_accept_token
 
 from ...base.limits import KIB, Limits
 from ..endpoint import NETWORK_ERRORS, Pool, read_body
-from ..networked import NetworkTransport
+from ..networked import NetworkTransport, blame_size
 from .frames import FrameReader
 
 _READ_BYTES = 256 * KIB
+_BLAME_SECONDS = 10
 _SOCKET_ERRORS = (httpcore.NetworkError, OSError)
 
 
@@ -31,10 +33,12 @@ class WebSocketTransport(NetworkTransport):
     _schemes = ("ws", "wss")
     _pool: Pool | None = None
     _socket: httpcore.AsyncNetworkStream | None = None
+    _largest_sent = 0
+    _largest_sent_at = 0.0
 
     async def start(self, tasks: trio.Nursery, limits: Limits) -> None:
         await super().start(tasks, limits)
-        self._pool = self._endpoint.pool()
+        self._pool = self._endpoint.pool(http2=False)
         try:
             response = await self._upgrade(self._pool)
         except NETWORK_ERRORS as error:
@@ -86,6 +90,7 @@ class WebSocketTransport(NetworkTransport):
         why = "It was cut, with no closing frame (code 1006)."
         try:
             while frames.close is None and (data := await self._socket.read(_READ_BYTES)):
+                self._reads += 1
                 await self._deliver(frames.feed(data))
                 if frames.overflowed:
                     self._refuse_large_message()
@@ -95,7 +100,9 @@ class WebSocketTransport(NetworkTransport):
                     self._spawn(self._answer_pings)
         except _SOCKET_ERRORS as error:
             why = f"{why} {self._endpoint.explain(error)}"
-        self._lose(why if frames.close is None else self._explain_close(frames.close))
+        why = why if frames.close is None else self._explain_close(frames.close)
+        is_sure = frames.close is not None and frames.close.code == CloseReason.MESSAGE_TOO_BIG
+        self._lose(why + blame_size(self._largest_sent_lately(), is_sure=is_sure))
         self._finished.set()
 
     def _explain_close(self, close: CloseConnection) -> str:
@@ -109,7 +116,16 @@ class WebSocketTransport(NetworkTransport):
     async def _write(self) -> None:
         while True:
             messages = await self._next_messages()
+            size = max(map(len, messages), default=0)
+            if is_largest := size >= self._largest_sent_lately():
+                self._largest_sent, self._largest_sent_at = size, math.inf
             await self._send(*[TextMessage(text.decode(errors="replace")) for text in messages])
+            if is_largest:
+                self._largest_sent_at = trio.current_time()
+
+    def _largest_sent_lately(self) -> int:
+        is_recent = trio.current_time() < self._largest_sent_at + _BLAME_SECONDS
+        return self._largest_sent if is_recent else 0
 
     async def _answer_pings(self) -> None:
         while (ping := self._frames.ping) is not None:
