@@ -108,7 +108,11 @@ def _options(
         named = [cwd, *argv, *variables.values(), *map(str, (*sandbox.folders, *places))]
         shown = [] if hidden else _entries_of_tmp([*named, sys.prefix, __file__])
         for entry in shown:
-            yield from ("--ro-bind-try", entry, entry)
+            # A mounted link would be a second way to its target, past whatever hides that.
+            if os.path.islink(entry):
+                yield from ("--symlink", os.readlink(entry), entry)
+            else:
+                yield from ("--ro-bind-try", entry, entry)
 
     emptied = []
     for path, access in (places | dict.fromkeys(_sockets(places, shown), Access.HIDDEN)).items():
@@ -133,12 +137,7 @@ def _entries_of_tmp(texts: list[str]) -> list[str]:
     paths = {form for word in words if word[:1] == "/" for form in (word, os.path.realpath(word))}
     names = {found[1] for path in paths if (found := re.match(f"{_TMP}/+([^/]+)", path))}
     entries = (f"{_TMP}/{name}" for name in sorted(names - {".", ".."}))
-    # A link would be mounted as a second way to its target, past whatever hides that.
-    return [
-        entry
-        for entry in entries
-        if not os.path.islink(entry) and (os.path.isdir(entry) or os.path.isfile(entry))
-    ]
+    return [entry for entry in entries if os.path.isdir(entry) or os.path.isfile(entry)]
 
 
 def _sockets(places: dict[Path, Access], shown: list[str]) -> Iterator[Path]:

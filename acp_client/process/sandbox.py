@@ -109,9 +109,12 @@ class Sandbox:
                 raise ValueError(f"{str(path)!r} has been replaced by a link")
 
         places = {p: a for p, a in self._named.items() if a is Access.HIDDEN or p.exists()}
+        # A link may have been removed since, to bring its target out of hiding.
+        places |= self._link_targets
         fixed = list(places)
+        has_exceptions = any(str(text).startswith("!") for text in self.hide)
         for folder in self.write:
-            for control in map(_real, _git_controls(folder)):
+            for control in map(_real, _git_controls(folder, places)):
                 if nearest(places, control) is Access.WRITE:
                     places[control] = Access.READ
                     fixed.append(control)
@@ -121,7 +124,8 @@ class Sandbox:
                     places[real] = Access.HIDDEN
                     if real != path:
                         self._link_targets[real] = Access.HIDDEN
-                    if real != path or not matches(path.name + "/" * real.is_dir()):
+                    by_name_alone = real == path and matches(path.name + "/" * real.is_dir())
+                    if has_exceptions or not by_name_alone:
                         fixed.append(real)
         for parent in {parent for path in fixed for parent in path.parents}:
             if parent.is_dir() and nearest(places, parent) is Access.WRITE:
@@ -203,11 +207,11 @@ def _matching(top: Path, matches: Callable[[str], bool]) -> Iterator[Path]:
                 waiting.append(name)
 
 
-def _git_controls(folder: Path) -> Iterator[Path]:
-    for git in (folder / ".git", *folder.glob("*/.git"), *[folder][: folder.name == ".git"]):
+def _git_controls(folder: Path, places: dict[Path, Access]) -> Iterator[Path]:
+    for git in [folder] if folder.name == ".git" else [folder / ".git", *folder.glob("*/.git")]:
         if os.path.isfile(git):
             yield git
-        elif os.path.isdir(git):
+        elif os.path.isdir(git) and nearest(places, _real(git)) is Access.WRITE:
             with suppress(OSError):
                 (git / "hooks").mkdir(exist_ok=True)  # only what exists can be made read-only
             for inner in (git, *git.glob("modules/*"), *git.glob("worktrees/*")):

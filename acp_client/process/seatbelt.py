@@ -1,6 +1,7 @@
 """Starts a command in a sandbox on macOS. `sandbox-exec` becomes the command, with no parent left.
 
-In a profile the last rule that matches decides. Paths go in as parameters, and so stay text.
+Of the rules for one operation, the last that matches decides.
+Paths go in as parameters, and so stay text.
 """
 
 import os
@@ -18,9 +19,13 @@ _BASE = """(version 1)
 (allow signal (target same-sandbox))
 (allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|ttys[0-9]+|fd/[0-9]+)$"))
 (deny network-outbound (remote unix-socket))"""
-_ONLINE = '(allow network-outbound (literal "/private/var/run/mDNSResponder"))'
+_ONLINE = (
+    '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
+)
+_OFFLINE = '(deny network-outbound) (deny network-bind network-inbound (local ip "*:*"))'
 _RULES = {
-    Access.WRITE: "(allow file-read* file-write* network-outbound (subpath {0}))"
+    Access.WRITE: "(allow file-read-data file-write* (subpath {0}))"
+    " (allow network-outbound (remote unix-socket (subpath {0})))"
     " (deny file-write-unlink (literal {0}))",
     Access.READ: "(deny file-write* (subpath {0}))",
     Access.HIDDEN: "(deny file-read-data file-write* (subpath {0}))",
@@ -31,7 +36,7 @@ def command_line(sandbox: Sandbox, argv: Sequence[str], scratch: Path) -> list[s
     """Return the command that runs `argv` confined, with `scratch` writable too."""
     places = [(scratch, Access.WRITE), *sandbox.layout().items()]
     rules = [_RULES[access].format(f'(param "P{i}")') for i, (_, access) in enumerate(places)]
-    network = _ONLINE if sandbox.network else '(deny network* (local ip "*:*") (remote ip "*:*"))'
+    network = _ONLINE if sandbox.network else _OFFLINE
     parameters = [f"-DP{i}={path}" for i, (path, _) in enumerate(places)]
     return [_PROGRAM, "-p", "\n".join([_BASE, network, *rules]), *parameters, "--", *argv]
 

@@ -12,6 +12,7 @@ import pytest
 from acp_client import AgentNotStarted, Limits, StdioTransport
 from acp_client.process import seatbelt
 from acp_client.process.sandbox import Sandbox
+from acp_client.process.tree import ProcessTree
 from fixtures.processes import HASTY, PATIENT, alive, misbehave, read_line, read_to_end, running
 
 confining = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
@@ -86,6 +87,24 @@ async def test_a_hidden_file_cannot_be_moved_out_of_hiding(work):
         top_renamed="mv conf other",
         unrelated="mv a.txt b.txt",
     ) == ["unrelated"]
+
+
+@confining
+async def test_what_one_command_rearranges_stays_hidden_from_the_next(work):
+    (work / "link.pem").symlink_to("a.txt")
+    (work / "late").mkdir()
+    sandbox = Sandbox(write=[work], hide=["*.pem", "!public/*.pem"])
+    script = "rm link.pem; mv sub public; ln -s ../../outside late/.git"
+    async with running(script, sandbox=sandbox, cwd=work) as agent:
+        await read_to_end(agent)
+    (work / "late/new.pem").write_text("content")
+    assert not agent.sandbox.can_read(work / "late/new.pem")
+    tree = ProcessTree(PATIENT, agent.sandbox)
+    with await tree.start(["sh", "-c", "cat a.txt */*.pem"], str(work), os.environ) as popen:
+        await tree.wait()
+        await tree.stop()
+        assert popen.stdout.read() == b""
+    assert os.listdir(work / "../outside") == ["note"]
 
 
 @confining
