@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ..base.text import excerpt
 from .hosting import run_on_stdio
-from .peer import Peer
-from .script import Script
-from .store import Log, Store, folder_of_siblings
+from .script.script import Script
+from .scripted.peer import Peer
+from .scripted.server import Server
+from .scripted.store import Log, Store, folder_of_siblings
 
 _USAGE = """usage: python -m acp_client.testing [SCRIPT [LOG]]
 
@@ -27,7 +28,9 @@ def main(args: list[str]) -> int:
     store = Store(script.sessions or folder_of_siblings())
     log = Log(Path(args[1]) if args[1:] else None)
     try:
-        return run_on_stdio(lambda wire: Peer(wire, script, store, log, is_process=True).run())
+        return run_on_stdio(
+            lambda wire: Server(Peer(wire, script, store, is_process=True), log).run(),
+        )
     except KeyboardInterrupt:
         return 130
 

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .agent import ScriptedAgent
-    from .replay import ReplayAgent
+    from .replay.agent import ReplayAgent
+    from .scripted.agent import ScriptedAgent
 
 
 @pytest.fixture
 def scripted_agent() -> type[ScriptedAgent]:
     """The `ScriptedAgent` class: call it with a script."""
-    from .agent import ScriptedAgent
+    from .scripted.agent import ScriptedAgent
 
     return ScriptedAgent
 

@@ -22,6 +22,8 @@ from ..transport.base import Transport
 Raw = dict[str, Any]
 Stderr = Callable[[str], object]
 
+CANCEL_REQUEST = "$/cancel_request"
+
 
 def dumps(value: object) -> bytes:
     """Return one line of JSON. Half a surrogate pair is escaped, as JavaScript does."""

@@ -11,7 +11,8 @@ from acp_client.base.threads import poll
 from acp_client.conformance import check, check_async
 from acp_client.conformance.harness import driver
 from acp_client.conformance.probes import PROBES, mcp_stub
-from acp_client.testing import ScriptedAgent, mcp
+from acp_client.testing import ScriptedAgent
+from acp_client.testing.scripted import mcp
 from fixtures.reference_agent.checks import BRIEF
 
 MODULE = [sys.executable, "-m", "acp_client.testing"]

@@ -30,7 +30,7 @@ from acp_client.testing import (
     Usage,
     WriteFile,
 )
-from acp_client.testing.script import Script
+from acp_client.testing.script.script import Script
 from acp_client.transport.memory import memory_pair
 from fixtures.official_schema import validate
 

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
-from ..errors import REQUEST_CANCELLED
+from ...errors import REQUEST_CANCELLED
+from ..wire import Raw, error_body
+from .peer import Peer
 from .store import SavedSession
-from .wire import Raw, error_body
-
-if TYPE_CHECKING:
-    from .peer import Peer
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 
 
 class Job:
-    def __init__(self, peer: Peer, message: Raw) -> None:
+    def __init__(self, peer: Peer, jobs: list[Job], message: Raw) -> None:
         params = message.get("params")
         self.peer = peer
+        self.jobs = jobs
+        """All that the connection is serving, this one too."""
         self.id = message.get("id")
         self.method: str = message["method"]
         self.params: Raw = params if isinstance(params, dict) else {}
@@ -43,6 +43,16 @@ class Job:
         self.session = self._ids = session
         self.values |= {"session": session.id, "cwd": session.cwd}
         return session
+
+    def prompts_of(self, session_id: object) -> list[Job]:
+        """Return the session's prompts that have not ended, in order."""
+        return [
+            job
+            for job in self.jobs
+            if job.method == "session/prompt"
+            and job.params.get("sessionId") == session_id
+            and (job.owes_answer or job.in_turn)
+        ]
 
     def new_id(self, kind: str) -> str:
         return self._ids.new_id(kind)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from ..protocol.features import PATHS, Feature
+from ...protocol.features import PATHS, Feature
 from .fields import check_fields
 from .steps import Say, Step, as_steps, to_json
 

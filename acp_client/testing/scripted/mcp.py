@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import trio
 
-from ..base.text import excerpt
-from ..base.threads import in_thread
-from ..base.version import __version__
-from ..errors import AcpError
-from .wire import Raw, Stderr, dumps
+from ...base.text import excerpt
+from ...base.threads import in_thread
+from ...base.version import __version__
+from ...errors import AcpError
+from ..wire import Raw, Stderr, dumps
 
 _SECONDS = 10
 _GREETED = "notifications/initialized"
@@ -55,7 +55,7 @@ def _pairs(pairs: list[Raw] | None) -> dict[str, str]:
 
 
 async def _over_stdio(server: Raw, cwd: str) -> None:
-    from ..connect import open_connection
+    from ...connect import open_connection
 
     argv = [server["command"], *(server.get("args") or ())]
     async with open_connection(argv, cwd=cwd, env=_pairs(server.get("env"))) as connection:
@@ -66,7 +66,7 @@ async def _over_stdio(server: Raw, cwd: str) -> None:
 def _over_http(url: str, given: dict[str, str]) -> None:
     from http.client import HTTPConnection
 
-    from ..agents.entry import is_local_http
+    from ...agents.entry import is_local_http
 
     parts = urlsplit(url)
     if not is_local_http(parts):

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..protocol.keys import session_id_of
-from .wire import Raw
+from ...protocol.keys import session_id_of
+from ..wire import Raw
 
 
 class Modes:

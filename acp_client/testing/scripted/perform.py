@@ -9,9 +9,11 @@ from typing import Any
 
 import trio
 
-from . import spelling, steps as s
+from ...errors import RpcError
+from ..script import steps as s
+from ..wire import Raw
+from . import methods, spelling
 from .job import Job
-from .wire import Raw
 
 _OPTIONS = {"allow": "allow_once", "always": "allow_always", "reject": "reject_once"}
 _FLOOD_BATCH = 100
@@ -21,6 +23,16 @@ async def perform(job: Job, steps: Iterable[s.Step]) -> None:
     for step in steps:
         await _perform(job, step)
         await job.peer.wire.drain()
+
+
+async def serve_normally(job: Job) -> None:
+    """Handle the message as if no steps came before it. A prompt then runs its turn's steps."""
+    try:
+        if (turn := await methods.serve(job)) is not None:
+            await perform(job, turn)
+            job.stop("end_turn")
+    except RpcError as error:
+        job.fail(error.code, error.message, error.data)
 
 
 async def _perform(job: Job, step: s.Step) -> None:
@@ -88,7 +100,7 @@ async def _perform(job: Job, step: s.Step) -> None:
         case s.Fail(message, code, data):
             job.fail(code, job.text(message), job.fill(data))
         case s.Reply(None):
-            await peer.serve_normally(job)
+            await serve_normally(job)
         case s.Reply(result):
             if job.peer.version == 1:
                 job.leave_turn()

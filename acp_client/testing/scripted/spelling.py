@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.version import __version__
-from ..protocol.features import ALWAYS, PATHS, Feature
-from .script import Script
+from ...base.version import __version__
+from ...protocol.features import ALWAYS, PATHS, Feature
+from ..script.script import Script
+from ..wire import Raw
 from .store import SavedSession
-from .wire import Raw
 
 AUTH_METHOD = "scripted"
 

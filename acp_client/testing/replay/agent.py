@@ -17,16 +17,15 @@ from collections.abc import Iterator
 
 import trio
 
-from ..base.text import excerpt
-from ..errors import INTERNAL_ERROR
-from ..options import StrPath
-from ..protocol.keys import session_id_of
-from ..recording import Record, RecordingError, read_recording
-from ..rpc.call import CANCEL_REQUEST
-from ..transport.base import Transport
-from .hosting import InMemoryAgent, run_on_stdio
+from ...base.text import excerpt
+from ...errors import INTERNAL_ERROR
+from ...options import StrPath
+from ...protocol.keys import session_id_of
+from ...recording import Record, RecordingError, read_recording
+from ...transport.base import Transport
+from ..hosting import InMemoryAgent, run_on_stdio
+from ..wire import CANCEL_REQUEST, Raw, Wire, dumps, error_body, loads
 from .modes import Modes
-from .wire import Raw, Wire, dumps, error_body, loads
 
 logger = logging.getLogger("acp_client")
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import attrs
 
-from ..base.text import excerpt
+from ...base.text import excerpt
 
 _hints = cache(get_type_hints)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..errors import (
+from ...errors import (
     AUTH_REQUIRED,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -14,13 +14,12 @@ from ..errors import (
     NOT_FOUND,
     RpcError,
 )
-from ..protocol.features import Feature
-from ..rpc.call import CANCEL_REQUEST
+from ...protocol.features import Feature
+from ..script.script import Steps
+from ..wire import CANCEL_REQUEST, Raw
 from . import mcp, spelling
 from .job import Job
-from .perform import perform
 from .store import SavedSession
-from .wire import Raw
 
 PAGE_SIZE = 50
 _UNSUPPORTED_VERSION = -32022
@@ -47,14 +46,15 @@ def prepare(job: Job, is_scripted: bool) -> None:
         job.values["prompt"] = "".join([text for text in texts if isinstance(text, str)])
 
 
-async def serve(job: Job) -> None:
-    """Handle the message in the normal way, unless that was done or replaced already."""
+async def serve(job: Job) -> Steps | None:
+    """Handle the message, unless that was done or replaced. Return the steps of a turn it began."""
     peer = job.peer
     if job.was_served:
-        return
+        return None
     job.was_served = True
     if not job.owes_answer:
-        return _notice(job)
+        _notice(job)
+        return None
     if peer.advertised is None and job.method != "initialize":
         raise RpcError(INVALID_REQUEST, "Send initialize first")
     handler, feature, version = _METHODS.get(job.method, (None, None, None))
@@ -64,16 +64,18 @@ async def serve(job: Job) -> None:
         or (feature and not peer.supports(feature))
     ):
         raise RpcError(METHOD_NOT_FOUND, "Method not found", {"method": job.method})
-    if (result := await handler(job)) is not None:
-        job.answer(result)
+    if not isinstance(result := await handler(job), dict):
+        return result
+    job.answer(result)
+    return None
 
 
 def _notice(job: Job) -> None:
     if job.method == "session/cancel":
-        for prompt in job.peer.prompts_of(job.params.get("sessionId")):
+        for prompt in job.prompts_of(job.params.get("sessionId")):
             prompt.cancel()
     elif job.method == CANCEL_REQUEST:
-        for other in job.peer.jobs:
+        for other in job.jobs:
             if other.owes_answer and other.id == job.params.get("requestId"):
                 other.cancel()
 
@@ -200,7 +202,7 @@ async def _restore(job: Job) -> Raw:
             peer.report(session.id, update)
         if peer.version == 2:
             peer.send_update(session.id, {"sessionUpdate": "replay_complete"})
-    job.report_state("running" if peer.prompts_of(session.id) else "idle")
+    job.report_state("running" if job.prompts_of(session.id) else "idle")
     return _open(job, session)
 
 
@@ -222,9 +224,9 @@ async def _list(job: Job) -> Raw:
 async def _close(job: Job) -> Raw:
     peer, session_id = job.peer, _field(job, "sessionId", str)
     peer.sessions.pop(session_id, None)
-    for prompt in peer.prompts_of(session_id):
+    for prompt in job.prompts_of(session_id):
         prompt.scope.cancel()
-    while peer.prompts_of(session_id):
+    while job.prompts_of(session_id):
         await peer.changed.park()
     return {}
 
@@ -267,7 +269,7 @@ async def _set_config_option(job: Job) -> Raw:
     return _options(job, session)
 
 
-async def _prompt(job: Job) -> None:
+async def _prompt(job: Job) -> Raw | Steps:
     _check_signed_in(job)
     peer, session, blocks = job.peer, _session(job), _field(job, "prompt", list)
     _check(blocks or peer.version == 1, "prompt")
@@ -279,10 +281,10 @@ async def _prompt(job: Job) -> None:
         _check(isinstance(resource, dict) and resource.keys() & {"text", "blob"}, "resource")
     key = job.params.get("idempotencyKey") if peer.version == 2 else None
     _check(key is None or (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY), "idempotencyKey")
-    while key not in session.receipts and peer.prompts_of(session.id)[0] is not job:
+    while key not in session.receipts and job.prompts_of(session.id)[0] is not job:
         await peer.changed.park()
     if key in session.receipts:
-        return job.answer({"messageId": session.receipts[key]})
+        return {"messageId": session.receipts[key]}
     job.in_turn = True
     message_id = session.new_id("message")
     if key:
@@ -298,11 +300,10 @@ async def _prompt(job: Job) -> None:
         peer.send_update(session.id, echo)
         job.answer({"messageId": message_id})
         job.report_state("running")
-    await perform(job, steps)
-    job.stop("end_turn")
+    return steps
 
 
-_Handler = Callable[[Job], Awaitable[Raw | None]]
+_Handler = Callable[[Job], Awaitable[Raw | Steps]]
 
 # Each with the feature that gates it, and the only version that has it.
 _METHODS: dict[str, tuple[_Handler, Feature | None, int | None]] = {

@@ -14,15 +14,16 @@ from typing import Any
 
 import attrs
 
-from ..base.threads import poll
-from ..options import StrPath
-from ..protocol.features import Feature
-from ..transport.base import Transport
-from .hosting import InMemoryAgent
+from ...base.threads import poll
+from ...options import StrPath
+from ...protocol.features import Feature
+from ...transport.base import Transport
+from ..hosting import InMemoryAgent
+from ..script.script import DEFAULT_CONFIG, DEFAULT_TURN, Config, Script, Steps
+from ..wire import Wire
 from .peer import Peer
-from .script import DEFAULT_CONFIG, DEFAULT_TURN, Config, Script, Steps
+from .server import Server
 from .store import Log, Received, Store
-from .wire import Wire
 
 logger = logging.getLogger("acp_client")
 
@@ -118,4 +119,4 @@ class ScriptedAgent:
         return [entry.message for entry in self.received if entry.method == method]
 
     async def _run(self, wire: Wire) -> int:
-        return await Peer(wire, self._script, self._store, self._logs[0]).run()
+        return await Server(Peer(wire, self._script, self._store), self._logs[0]).run()

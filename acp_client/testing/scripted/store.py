@@ -17,7 +17,7 @@ from typing import Any
 
 import attrs
 
-from .wire import Raw, dumps, loads
+from ..wire import Raw, dumps, loads
 
 _SIBLINGS = "scripted-sessions-"
 

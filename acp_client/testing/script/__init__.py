@@ -1,0 +1,1 @@
+"""What a scripted agent is told to do: plain data, and its JSON form."""
