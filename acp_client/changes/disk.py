@@ -26,6 +26,8 @@ class Survey:
             return None
         except OSError:
             return UNSEEN
+        if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+            return None  # a junction, which passes for a folder but leads elsewhere
         kept = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
         return status if kept else None
 

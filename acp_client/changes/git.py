@@ -6,14 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 
-from .errors import TrackingError
+UNCONFIGURED = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 
 _SETTINGS = ["core.fsmonitor=", f"core.hooksPath={os.devnull}", "core.longpaths=true"]
 # A partial clone fetches what it lacks, through a command that its config may name.
 _VARIABLES = {"GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 
-class GitFailed(TrackingError):
+class GitFailed(OSError):
     """git ended with an error."""
 
 
@@ -22,7 +22,7 @@ class Git:
         program = shutil.which("git")
         # A relative answer is a file of the current folder, which the agent may have written.
         if program is None or not os.path.isabs(program):
-            raise TrackingError("Tracking changes needs git, which is not on PATH. Install it.")
+            raise FileNotFoundError("This needs git, which is not on PATH. Install it.")
         self._command = [program, *(word for each in _SETTINGS for word in ("-c", each))]
         self._cwd = cwd
         self._seconds = seconds
@@ -44,20 +44,26 @@ class Git:
             start_new_session=True,  # Ctrl-C cancels the turn, whose changes are still wanted
         )
 
-    def finish(self, process: "subprocess.Popen[bytes]", lines: Iterable[str] = ()) -> str:
+    def finish(
+        self,
+        process: "subprocess.Popen[bytes]",
+        lines: Iterable[str] = (),
+        *,
+        highest_status: int = 0,
+    ) -> str:
         data = os.fsencode("".join(f"{line}\0" for line in lines))
         try:
             output, errors = process.communicate(data, self._seconds)
         except subprocess.TimeoutExpired:
-            raise TrackingError(
+            raise TimeoutError(
                 f"{self._cwd!r} is too large or too slow to track: git had not read it after "
                 f"{self._seconds:g} s (Limits.handler_seconds). Use a smaller folder."
             ) from None
         finally:
             stop(process)
-        if process.returncode:
+        if not 0 <= process.returncode <= highest_status:
             raise GitFailed(f"git failed in {self._cwd!r}: {os.fsdecode(errors).strip()[-500:]!r}")
-        return os.fsdecode(output)
+        return output.decode(sys.getfilesystemencoding(), "surrogateescape")
 
     def run(self, *arguments: str, lines: Iterable[str] = ()) -> str:
         return self.finish(self.start(*arguments), lines)

@@ -27,14 +27,12 @@ _TABLE = """CREATE TABLE IF NOT EXISTS turns (
 
 class OtherTurn(NamedTuple):
     roots: list[str]
-    began: int
     paths: set[str] | None
     """What changed during it. None if it still runs, or never came to say."""
 
-    def may_have_written(self, path: str, written_by: int) -> bool:
-        if self.paths is not None:
-            return path in self.paths
-        return written_by >= self.began and _overlap([path], self.roots)
+    def may_have_written(self, path: str) -> bool:
+        # A file's times would not narrow this down: moving its folder leaves them as they were.
+        return _overlap([path], self.roots) if self.paths is None else path in self.paths
 
 
 class Ledger:
@@ -69,14 +67,13 @@ class Ledger:
 
     def others_during(self, turn: int) -> list[OtherTurn]:
         rows = self._database.execute(
-            "SELECT other.roots, other.began, other.paths FROM turns AS other, turns AS ours"
+            "SELECT other.roots, other.paths FROM turns AS other, turns AS ours"
             " WHERE ours.id = ? AND other.owner != ours.owner"
             " AND (other.ended IS NULL OR other.ended >= ours.began)",
             (turn,),
         )
         turns = [
-            OtherTurn(json.loads(roots), began, paths and set(json.loads(paths)))
-            for roots, began, paths in rows
+            OtherTurn(json.loads(roots), paths and set(json.loads(paths))) for roots, paths in rows
         ]
         return [other for other in turns if _overlap(other.roots, self._roots)]
 

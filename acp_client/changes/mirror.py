@@ -91,6 +91,7 @@ class Mirror:
         paths = set(self._recent)
         for scanner in self._scanners:
             if not os.path.isdir(scanner.root):
+                scanner.suspect(self.seen)
                 paths.update(self.seen)
                 continue
             listed = scanner.scan(ignored_too=ignored_too)

@@ -12,12 +12,13 @@ from pathlib import Path
 
 from ..base.limits import Limits
 from .disk import Survey
-from .git import Git, GitFailed, names, stop
+from .git import UNCONFIGURED, Git, GitFailed, names, stop
 
 _OTHERS = ("ls-files", "-z", "--others", "--exclude-standard")
 _STALE = ("diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=dirty")
 _IGNORED = (*_OTHERS, "--ignored", "--directory")
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_PLACEHOLDER = ".acp-client-placeholder"
 _REINDEX_AT = 100  # looking at fewer files again costs less than writing the index
 
 
@@ -38,12 +39,7 @@ class Scanner:
         inside = top and Path(root).is_relative_to(top)
         if not inside or (Path(top) != Path(root) and theirs.ask("check-ignore", root)):
             top = root
-        private = {
-            "GIT_DIR": str(store),
-            "GIT_WORK_TREE": top,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_CONFIG_GLOBAL": os.devnull,
-        }
+        private = {**UNCONFIGURED, "GIT_DIR": str(store), "GIT_WORK_TREE": top}
         self._git = Git(root, limits.handler_seconds, private)
         self._git.run("init", "--quiet", "--template=")
         if excludes := theirs.ask("config", "--path", "core.excludesFile"):
@@ -75,8 +71,12 @@ class Scanner:
                 raise GitFailed(f"git would not look into the repository {nested[0]!r}.")
         if ignored and ignored_too:
             self.ignored = set(self._paths(_outermost_ignored(ignored[0])))
-        self._unindexed.update(self._paths(others))
-        return self._unindexed.union(self._paths(stale))
+        # A stale file stays suspect: if its folder is moved back, git finds it unchanged again.
+        self.suspect(self._paths(others + stale))
+        return set(self._unindexed)
+
+    def suspect(self, paths: Iterable[str]) -> None:
+        self._unindexed.update(path for path in paths if path.startswith(self._prefix))
 
     def empty_folders(self) -> list[str]:
         """Folders without an indexed file, which a revert must not take for the agent's."""
@@ -125,14 +125,11 @@ class Scanner:
         for name in listed:
             # The index is a file of the workspace, so it could name anything.
             path = os.path.normpath(os.path.join(folder, name))
-            if path.startswith(self._prefix) and ".git" not in name.lower().split("/"):
-                self._unindexed.add(path)
+            if ".git" not in name.lower().split("/"):
+                self.suspect([path])
 
     def _paths(self, listed: Iterable[str]) -> list[str]:
         return [self._prefix + name.rstrip("/").replace("/", os.sep) for name in listed]
-
-
-_PLACEHOLDER = ".acp-client-placeholder"
 
 
 def _outermost_ignored(listed: list[str]) -> list[str]:

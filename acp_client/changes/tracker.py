@@ -6,7 +6,6 @@ import contextlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -123,11 +122,8 @@ class Tracker:
                 span.before.setdefault(path, old)
         for turn in self._turns:
             for other in self._ledger.others_during(turn.entry) if changed else ():
-                for path in changed:
-                    moment = seen[path].written_by if path in seen else time.time_ns()
-                    if other.may_have_written(path, moment):
-                        turn.shared.add(path)
-                        self._session.shared.add(path)
+                turn.shared.update(filter(other.may_have_written, changed))
+            self._session.shared.update(turn.shared.intersection(changed))
         for path in changed:  # nobody's work is in a file that is as it was
             if self._session.before[path] == (seen[path].version if path in seen else None):
                 self._session.shared.discard(path)

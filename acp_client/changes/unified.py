@@ -4,7 +4,15 @@ import difflib
 import io
 import os
 import stat
+import sys
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
+
+from .git import UNCONFIGURED, Git
+
+_QUICK_LINES = 300  # past this, starting git beats difflib, whose time is quadratic or worse
+_SECONDS = 60
 
 
 class Side(NamedTuple):
@@ -38,11 +46,24 @@ def unified(name: str, old: Side | None, new: Side | None, context: int) -> str:
 
 def _hunks(before: bytes, after: bytes, context: int) -> bytes:
     old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    if len(old) * len(new) > _QUICK_LINES**2:
+        return _hunks_by_git(before, after, context)
     lines = list(difflib.diff_bytes(difflib.unified_diff, old, new, n=context))[2:]
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
         for line in lines
     )
+
+
+def _hunks_by_git(before: bytes, after: bytes, context: int) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a").write_bytes(before)
+        Path(folder, "b").write_bytes(after)
+        git = Git(folder, _SECONDS, {**UNCONFIGURED, "GIT_DIR": os.devnull})
+        process = git.start("diff", "--no-index", "--text", f"--unified={context}", "a", "b")
+        output = git.finish(process, highest_status=1)
+    hunks = output[output.index("\n@@") + 1 :]
+    return hunks.encode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def _octal(mode: int | None) -> str:

@@ -175,13 +175,18 @@ def test_git_alone_finds_changes_to_files_that_have_settled(root, track, turn, m
     monkeypatch.setattr(scanner, "_REINDEX_AT", 0)
     sh(
         root,
-        "git init -q; mkdir sub; cd sub; git init -q n; for f in a b c d n/e; do echo 1 >$f; done"
-        "; touch -t 200101010000 a",
+        "git init -q; mkdir -p sub/p; cd sub; git init -q n"
+        "; for f in a b c d n/e p/f; do echo 1 >$f; done; touch -t 200101010000 a",
     )
     time.sleep(1.1)
     tracker = track(roots=[root / "sub"])
     script = "cd sub; echo 2 >a; touch -t 200101010000 a; chmod 600 b; rm c; echo 2 >n/e"
     assert kinds(turn(tracker, script)) == {"a": "m", "b": "m", "c": "d", "n/e": "m"}
+    monkeypatch.setattr(scanner, "_REINDEX_AT", 100)
+    assert kinds(turn(tracker, "mv sub/p away")) == {"p/f": "d"}
+    assert kinds(turn(tracker, "mv away sub/p")) == {"p/f": "a"}
+    assert kinds(turn(tracker, "mv sub away"))["d"] == "d"
+    assert kinds(turn(tracker, "mv away sub"))["d"] == "a"
 
 
 def test_an_edit_within_one_tick_is_seen(root, track, turn, monkeypatch, either_way):
@@ -236,6 +241,12 @@ def test_a_change_has_its_bytes_and_a_diff(root, track, turn):
     [change] = turn(track("echo 1 >a"), "echo 2 >a")
     assert (change.path, change.old, change.new) == (root / "a", b"1\n", b"2\n")
     assert change.diff() == "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-1\n+2\n"
+
+
+def test_a_long_files_diff_has_the_same_form(track, turn):
+    [change] = turn(track("seq 20000 >a"), r"seq 19999 >a; printf '\377\r' >>a")
+    hunk = "@@ -20000 +20000 @@\n-20000\n+\ufffd\r\n\\ No newline at end of file\n"
+    assert change.diff(context=0) == f"diff --git a/a b/a\n--- a/a\n+++ b/a\n{hunk}"
 
 
 def test_every_kind_of_ignore_rule_counts(root, home, track, turn):
@@ -346,7 +357,6 @@ def test_the_sessions_revert_spares_what_was_written_between_turns(root, track, 
 def test_what_another_session_wrote_during_our_turn_is_spared(other_is, root, track):
     ours, theirs = track("mkdir sub"), track(roots=[root / "sub"])
     our_turn = ours.begin()
-    sh(root, "echo >sub/early; sleep .03")
     their_turn = theirs.begin()
     sh(root, "echo theirs >sub/b; echo >outside")
     if other_is in ("done", "closed"):
