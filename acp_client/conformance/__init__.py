@@ -6,6 +6,7 @@ can be judged like a live run. A rule that saw nothing is not exercised, and nev
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Unpack
 
@@ -13,17 +14,18 @@ import attrs
 import trio
 
 from ..options import StrPath
-from ..recording import read_recording
+from ..recording import find_recordings, read_recording
 from .harness.settings import CheckOptions, Prompts, Target, validate
 from .judge import find_failures, judge, transcripts_of
 from .pytest_rules import rule_tests
 from .reports.baseline import read_baseline, write_baseline
 from .reports.report import Report, read_report
 from .reports.results import Evidence, Failure, Line, Measures, ProbeResult, RuleResult, Verdict
-from .rules import RULES, Level, Rule
+from .rules import CLIENT_RULES, RULES, Level, Rule, Side
 from .runner import Run
 
 __all__ = [
+    "CLIENT_RULES",
     "RULES",
     "CheckOptions",
     "Evidence",
@@ -36,6 +38,7 @@ __all__ = [
     "Report",
     "Rule",
     "RuleResult",
+    "Side",
     "Verdict",
     "check",
     "check_async",
@@ -60,11 +63,15 @@ async def check_async(agent: Target, **options: Unpack[CheckOptions]) -> Report:
     return await Run(agent, options).run()
 
 
-def check_transcript(path: StrPath, *, level: Level = "must") -> Report:
-    """Judge a recording. Rules that need a probe are not exercised."""
+def check_transcript(path: StrPath, *, level: Level = "must", side: Side = "agent") -> Report:
+    """Judge a recording, or a folder of them. Rules that need a probe are not exercised."""
     validate("check_transcript", {"level": level})
     started = time.monotonic()
-    transcripts = transcripts_of(read_recording(path))
-    version = next((t.version for t in transcripts if t.handshake), 1)
-    report = judge(transcripts, version, "recording", level=level)
+    transcripts = [
+        transcript
+        for file in find_recordings(path)
+        for transcript in transcripts_of(read_recording(file), file.name * os.path.isdir(path))
+    ]
+    version = next((t.version for t in transcripts if t.handshake), transcripts[0].version)
+    report = judge(transcripts, version, "recording", level=level, side=side)
     return attrs.evolve(report, seconds=time.monotonic() - started, partial=True)

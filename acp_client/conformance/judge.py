@@ -5,54 +5,54 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from ..errors import AUTH_REQUIRED
 from ..recording import Record
-from .reports.evidence import Excerpter
+from .obstacles import blockers_of
+from .reports.evidence import Excerpter, field_of
 from .reports.report import Report
 from .reports.results import Evidence, Failure, Measures, ProbeResult, RuleResult, Verdict
-from .rules import LEVELS, RULES, Level, Rule
+from .rules import LEVELS, Level, Rule, Side, rules_for
 from .rules.turns import longest_gap
-from .traffic.raw import obj, show, string, strings
+from .traffic.fields import dotted
+from .traffic.raw import obj, string
 from .traffic.schemas import require_jsonschema
 from .traffic.transcript import Medium, Transcript
 
 _SHOWN_FAILURES = 3
 
 
-def transcripts_of(records: Iterable[Record]) -> list[Transcript]:
+def transcripts_of(records: Iterable[Record], name: str = "") -> list[Transcript]:
     """Split a recording where its client started the agent again."""
-    found = [Transcript("recording", "recording")]
+    found = [Transcript(name or "recording", "recording")]
     for record in records:
         sent = obj(record.message) if record.direction == "out" else {}
-        if sent.get("method") == "initialize" and (first := found[-1].sent[:1]):
-            # Asking again on the same connection takes a new id.
-            is_new = sent.get("id") == first[0].request.message["id"]
-            found += [Transcript(f"connection {len(found) + 1}", "recording")] * is_new
+        first = found[-1].sent[:1] if sent.get("method") == "initialize" else ()
+        # Asking again on the same connection takes a new id.
+        if first and sent.get("id") == first[0].request.message["id"]:
+            label = f"{name}, connection {len(found) + 1}".removeprefix(", ")
+            found.append(Transcript(label, "recording"))
         found[-1].add(record.t, record.direction == "in", record.raw)
     return found
 
 
-def find_failures(records: Iterable[Record], side: str = "both") -> list[Failure]:
+def find_failures(records: Iterable[Record], side: Side = "both") -> list[Failure]:
     """Return every failure in a recording's lines, in their order."""
     require_jsonschema()
-    found, start = [], 0
+    rules, found, start = rules_for(side), [], 0
     for t in transcripts_of(records):
         clean = functools.cache(Excerpter(t).clean)
-        for rule in RULES if side != "client" else ():
-            if t.version in rule.levels and not _exemption(
-                rule, t if t.handshake else None, t.medium
-            ):
+        for rule in rules:
+            if t.version in rule.levels and not _exemption(rule, t):
                 found += [
                     Failure(
                         index=start + event.index,
                         rule=rule.id,
                         level=rule.levels[t.version],
-                        side="agent",
+                        side=rule.side,
                         message=clean(fault),
-                        field="",
+                        field=clean(dotted(field_of(rule, event, fault))),
                         summary=rule.summary,
-                        advice=rule.advice,
-                        url="",
+                        advice=rule.advice_on(fault),
+                        url=rule.url(t.version),
                     )
                     for event, fault in rule.check(t)
                     if fault
@@ -61,87 +61,49 @@ def find_failures(records: Iterable[Record], side: str = "both") -> list[Failure
     return sorted(found, key=lambda failure: failure.index)
 
 
-def obstacles(transcripts: Sequence[Transcript], version: int) -> list[str]:
-    """Say what kept the agent from being judged. With any of this, it is not conformant."""
-    greeted = [t for t in transcripts if t.handshake]
-    calls = [call for t in transcripts for call in t.calls("initialize")]
-    if not calls and transcripts[0].medium == "recording":
-        return ["The recording has no initialize request."]
-    if not greeted:
-        return [f"The agent was never initialized. {calls[0].outcome if calls else ''}".strip()]
-    # One probe asks for a version that does not exist, and may be given any.
-    usual = [t for t in greeted if t.name != "versions"]
-    said = usual[0].greeting.get("protocolVersion") if usual else version
-    if usual and (usual[0].version != version or (type(said) is int and said not in (1, 2))):
-        shape = usual[0].version
-        advice = f" Check it with --protocol-version {shape}." * (shape != version)
-        return [
-            f"Version mismatch: asked for v{version}, the agent gave version {show(said)} in a"
-            f" v{shape} result.{advice}"
-        ]
-    setups = [c for t in usual for c in t.calls("session/new") if c.purpose in ("", "session.new")]
-    setups = [call for call in setups if call.is_settled]
-    if setups and not any(string(call.result.get("sessionId")) for call in setups):
-        if setups[0].code != AUTH_REQUIRED:
-            return [f"No session could be made. {setups[0].outcome}"]
-        methods = usual[0].sign_in_methods()
-        names = ", ".join(map(show, strings(methods, "id") + strings(methods, "methodId")))
-        other = f", or pass --sign-in with one of {names}" if names else ""
-        return [f"The agent wants a sign-in. Sign in with its own command{other}."]
-    return []
-
-
-def no_turn(transcripts: Sequence[Transcript]) -> list[str]:
-    turns = [turn for t in transcripts for turn in t.turns]
-    turns = [turn for turn in turns if turn.call.purpose in ("", "step", "prompt.text")]
-    settled = [turn for turn in turns if turn.is_settled]
-    if settled and not any(turn.completed for turn in turns):
-        call = settled[0].call
-        return [f"No turn was completed. {'' if call.ok else call.outcome}".strip()]
-    return []
-
-
 def judge(
     transcripts: Sequence[Transcript],
     version: int,
     medium: Medium,
     probes: Sequence[ProbeResult] = (),
     level: Level = "must",
+    side: Side = "agent",
 ) -> Report:
     excerpter = functools.cache(Excerpter)
-    greeted = next((t for t in transcripts if t.handshake and t.version == version), None)
+    greeted = [t for t in transcripts if t.handshake]
+    known = next((t for t in greeted if t.version == version), (greeted or transcripts)[0])
+    # A run is of one version, but a folder of recordings may hold both.
+    versions = {version, *(t.version for t in greeted if medium == "recording")}
     results = tuple(
-        _apply(rule, transcripts, version, level, _exemption(rule, greeted, medium), excerpter)
-        for rule in RULES
-        if version in rule.levels
+        _apply(rule, transcripts, known, versions, level, excerpter)
+        for rule in rules_for(side)
+        if not versions.isdisjoint(rule.levels)
     )
-    blockers = [
-        f"The {p.name} probe was stopped. {p.detail}" for p in probes if p.outcome == "overran"
-    ]
-    blockers += obstacles(transcripts, version) or no_turn(transcripts)
-    if not blockers and probes and all(p.outcome != "finished" for p in probes):
-        why = probes[0].detail.partition("\n")[0]
-        blockers = [f"No probe got to its end. {why}".strip()]
-    known = greeted or next((t for t in transcripts if t.handshake), transcripts[0])
-    info = obj(known.greeting.get("info") or known.greeting.get("agentInfo"))
-    name = f"{string(info.get('name'))[:100]} {string(info.get('version'))[:40]}"
     clean = excerpter(known).clean
+    hello = next((call.params for call in known.calls("initialize")), {})
+
+    def name(info: object, otherwise: str) -> str:
+        given = f"{string(obj(info).get('name'))[:100]} {string(obj(info).get('version'))[:40]}"
+        return " ".join(clean(given).split()) or otherwise
+
     return Report(
-        agent=" ".join(clean(name).split()) or "an unnamed agent",
+        agent=name(known.greeting.get("info", known.greeting.get("agentInfo")), "an unnamed agent"),
+        client=name(hello.get("info", hello.get("clientInfo")), "an unnamed client"),
+        side=side,
         protocol_version=version,
         transport=medium,
         level=level,
         rules=results,
-        blockers=tuple(map(clean, blockers)),
+        blockers=tuple(map(clean, blockers_of(transcripts, version, probes, side))),
         probes=tuple(probes),
         measures=_measures(transcripts),
     )
 
 
-def _exemption(rule: Rule, greeted: Transcript | None, medium: Medium) -> str:
-    if rule.media is not None and medium not in rule.media:
-        return f"It has no meaning over this transport ({medium})."
-    if rule.needs is not None and greeted and not greeted.offers(rule.needs):
+def _exemption(rule: Rule, t: Transcript) -> str:
+    if rule.media is not None and t.medium not in rule.media:
+        return f"It has no meaning over this transport ({t.medium})."
+    if rule.needs is not None and t.handshake and not t.offers(rule.needs):
         return f"The agent does not advertise {rule.needs}."
     return ""
 
@@ -149,33 +111,41 @@ def _exemption(rule: Rule, greeted: Transcript | None, medium: Medium) -> str:
 def _apply(
     rule: Rule,
     transcripts: Sequence[Transcript],
-    version: int,
+    known: Transcript,
+    versions: set[int],
     level: Level,
-    exemption: str,
     excerpter: Callable[[Transcript], Excerpter],
 ) -> RuleResult:
+    """`known` speaks for the agent on connections that did not get as far as a greeting."""
     seen = failures = 0
     passed: list[Evidence] = []
     failed: dict[str, Evidence] = {}
-    for t in transcripts if not exemption else ():
-        if t.version != version and not rule.id.startswith("initialize."):
+    exemptions, failing = [], set()
+    judged = versions.intersection(rule.levels)
+    for t in transcripts:
+        if t.version not in judged and (len(versions) > 1 or not rule.id.startswith("initialize.")):
             continue
-        for event, fault in rule.check(t):
+        exemptions.append(_exemption(rule, t if t.handshake else known))
+        for event, fault in () if exemptions[-1] else rule.check(t):
             seen += 1
             if fault:
                 failures += 1
+                failing.add(t.version)
                 if len(failed) < _SHOWN_FAILURES and fault not in failed:
-                    failed[fault] = excerpter(t).evidence(event, fault)
+                    failed[fault] = excerpter(t).evidence(rule, event, fault)
             elif not passed:
-                passed.append(excerpter(t).evidence(event, ""))
+                passed.append(excerpter(t).example(event))
+    version = min(failing & judged or judged, key=lambda each: LEVELS.index(rule.levels[each]))
+    exemption = exemptions[0] if exemptions and all(exemptions) else ""
     verdict: Verdict = "fail" if failures else "pass" if seen else "not_exercised"
     return RuleResult(
         id=rule.id,
         level=rule.levels[version],
         verdict="not_applicable" if exemption else verdict,
         summary=rule.summary,
-        advice=rule.advice,
+        advice=next((each.advice for each in failed.values()), rule.advice),
         page=rule.page,
+        url=rule.url(version),
         reason=exemption or ("" if seen else "Nothing in the traffic put it to the test."),
         observations=seen,
         failures=failures,

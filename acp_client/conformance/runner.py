@@ -25,7 +25,8 @@ from .harness.driver import Abandoned, Driver, Setup
 from .harness.settings import CheckOptions, Target, validate
 from .harness.shutdown import shut_down, tidy
 from .harness.tamper import Tampered
-from .judge import judge, no_turn, obstacles
+from .judge import judge
+from .obstacles import no_turn, obstacles
 from .probes import LOGOUT, Probe, choose
 from .probes.base import Step
 from .reports.evidence import Excerpter

@@ -41,7 +41,7 @@ def listen(labels, heard):
 
 @pytest.mark.parametrize(
     ("version", "out_of_reach"),
-    [(1, "error.unadvertised-method"), (2, "rpc.cancelled-request-code")],
+    [(1, []), (2, ["prompt.unadvertised-block"])],
 )
 def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
     version, out_of_reach, tmp_path, monkeypatch
@@ -59,7 +59,7 @@ def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
     # On a busy machine the agent can be slow, and its child can finish before we cancel it.
     timed = {"cancel.latency", "subagent.cancel-stops-child", "subagent.cancel-spares-parent"}
     others = {r.id: r.verdict for r in report.rules if r.verdict != "pass" and r.id not in timed}
-    assert others == {out_of_reach: "not_exercised"}
+    assert others == dict.fromkeys(["rpc.other-shapes", *out_of_reach], "not_exercised")
     assert report.conformant and report.headline == "Conformant."
     assert report.agent == "reference-agent 1.0"
     assert {probe.outcome for probe in report.probes} == {"finished"}
@@ -261,13 +261,14 @@ def test_by_default_nothing_is_signed_out_and_only_our_sessions_are_listed_or_de
     heard, made = [], []
     edits = (
         listen("<auth/logout <auth/login <session/delete <session/list", heard),
-        listen("session/new=", made),
+        listen("session/new= session/fork= subagent_update", made),
     )
     check_in_memory(*edits, probes=[probe.name for probe in PROBES], protocol_version=2)
     assert {message["method"] for message in heard} == {"session/delete", "session/list"}
     deleted = {body(m)["sessionId"] for m in heard if m["method"] == "session/delete"}
     assert deleted <= {body(message)["sessionId"] for message in made}
-    assert all("acp-check-" in body(m)["cwd"] for m in heard if m["method"] == "session/list")
+    listed = {body(m)["cwd"] for m in heard if m["method"] == "session/list"}
+    assert all("acp-check-" in folder for folder in listed - {driver.NO_SUCH})
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,14 @@ from fixtures.reference_agent.checks import BRIEF, COMMAND, check_in_memory
 from fixtures.reference_agent.defects import DEFECTS
 
 JUDGE = import_module("acp_client.conformance.judge")
+POINTING = {rule.id for rule in RULES if rule.fields or rule.id.endswith("shape")}
 NEVER_EXITS = ("process.exits-on-end-of-input", "process.exits-during-turn")
 
 
 def planted(rule, version):
     defect = DEFECTS[rule]
-    options = {"probes": [defect.probe], "protocol_version": version}
-    if defect.probe == "logout":
+    options = {"probes": [defect.probes[version]], "protocol_version": version}
+    if defect.probes[version] == "logout":
         options |= {"allow_logout": True, "sign_in": "token"}
     if rule == "fs.errors-handled":  # a hang, on the real clock
         options["timeout_ms"] = 1000
@@ -40,10 +41,14 @@ def test_every_rule_has_a_defect_and_every_defect_a_rule():
 )
 def test_a_rule_fails_on_its_defect(rule, version, monkeypatch):
     # Alone, so that no other rule's failure can stand in for its own.
-    monkeypatch.setattr(JUDGE, "RULES", [each for each in RULES if each.id == rule])
+    monkeypatch.setattr(
+        JUDGE, "rules_for", lambda side: [each for each in RULES if each.id == rule]
+    )
     report = planted(rule, version)
     result = report[rule]
     assert result.verdict == "fail", report.probes
     assert result.evidence[0].message
-    assert any(line.subject for line in result.evidence[0].excerpt)
+    (line,) = [line for line in result.evidence[0].excerpt if line.subject]
+    if rule in POINTING:
+        assert result.evidence[0].field and line.span
     assert result.level != "must" or not report.conformant

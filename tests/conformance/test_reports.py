@@ -108,7 +108,7 @@ def test_agent_text_stays_text_on_the_console(tmp_path):
     [("auth.status-has-no-secrets", "x" * 30), ("elicitation.no-credentials-in-url", "12345678")],
 )
 def test_a_leaked_credential_is_not_leaked_again(rule, secret):
-    report = check_in_memory(*DEFECTS[rule].edits, probes=[DEFECTS[rule].probe])
+    report = check_in_memory(*DEFECTS[rule].edits, probes=[DEFECTS[rule].probes[1]])
     assert report[rule].verdict == "fail" and secret not in report.to_json()
 
 
@@ -154,13 +154,13 @@ def test_an_agent_author_gets_one_pytest_test_for_each_rule(tmp_path, monkeypatc
     said = subprocess.run(argv, **options).stdout
     assert "FAILED test_agent.py::test_acp[session.result-shape]" in said
     assert "configOptions must be of type array" in said
-    assert "1 failed, 3 passed, 7 skipped" in said
+    assert "1 failed, 3 passed, 10 skipped" in said
 
 
 @pytest.mark.parametrize(
     ("level", "headline"),
     [
-        ("must", "Conformant as far as this traffic goes."),
+        ("must", "Conformant as far as this traffic goes, with warnings: 1 should-rule failed."),
         ("should", "Not conformant at level should: 1 should-rule failed."),
         ("note", "Not conformant at level note: 1 should-rule failed."),
     ],

@@ -40,7 +40,7 @@ _TIMERS = {
     "cwd": "The folder that the agent starts in. Its sessions get scratch folders.",
 }
 _REPORTS = ("json", "junit", "html")
-_NEED_NO_AGENT = ("transcript", "level", *_REPORTS, "baseline", "write_baseline", "verbose")
+_NEED_NO_AGENT = ("transcript", "side", "level", *_REPORTS, "baseline", "write_baseline", "verbose")
 _DEFAULT = click.core.ParameterSource.DEFAULT
 _OUTPUT = click.Path(dir_okay=False, writable=True, allow_dash=True)
 _INPUT = click.Path(exists=True, dir_okay=False)
@@ -60,6 +60,11 @@ class _CheckCommand(AgentCommand):
 
         def either(**values: Any) -> Any:
             if values["transcript"] is None:
+                if values["side"] != "agent":
+                    raise click.UsageError(
+                        "A client is judged from its traffic. Record it with `acp-client tap`,"
+                        " and give the file to --transcript."
+                    )
                 return live(**values)
             if values["agent"] or agent_argv():
                 raise click.UsageError("Give --transcript or an agent, not both.")
@@ -81,7 +86,18 @@ def _prompt_flags(function: Any) -> Any:
 
 
 @click.command("check", cls=_CheckCommand, without=("record", "activity"))
-@click.option("--transcript", type=_INPUT, help="Judge this recording, and start no agent.")
+@click.option(
+    "--transcript",
+    type=click.Path(exists=True),
+    help="Judge this recording, log or folder of them, and start no agent.",
+)
+@click.option(
+    "--side",
+    type=click.Choice(["agent", "client", "both"]),
+    default="agent",
+    show_default=True,
+    help="Whose half of the transcript is judged.",
+)
 @click.option(
     "--level",
     type=click.Choice(LEVELS),
@@ -126,7 +142,7 @@ def command(target: Target | None, **values: Any) -> None:
     \b
       acp-client check -- my-agent --acp
       acp-client check --html report.html --baseline known.txt -- my-agent --acp
-      acp-client check --transcript session.jsonl
+      acp-client check --transcript session.jsonl --side client
     """
     outputs = [values[name] for name in (*_REPORTS, "write_baseline") if values[name]]
     if values["write_baseline"] == "-":
@@ -141,7 +157,9 @@ def command(target: Target | None, **values: Any) -> None:
     known = conformance.read_baseline(values["baseline"]) if values["baseline"] else frozenset()
     if target is None:
         try:
-            report = conformance.check_transcript(values["transcript"], level=values["level"])
+            report = conformance.check_transcript(
+                values["transcript"], level=values["level"], side=values["side"]
+            )
         except RecordingError as error:
             raise BadInput(str(error)) from None
         sys.exit(_publish(report.with_baseline(known), values))

@@ -24,7 +24,7 @@ from ...rpc.connection import Connection
 from ...rpc.framing import encode
 from ...transport.agent_process import AgentProcess
 from ..rules.base import Fault
-from ..traffic.events import Event, Exchange, Turn
+from ..traffic.events import CONNECTION_ENDED, Event, Exchange, Turn
 from ..traffic.raw import Json, string
 from ..traffic.transcript import Transcript
 from .settings import CheckOptions, Prompts
@@ -44,12 +44,19 @@ EVERYTHING: dict[int, Json] = {
         "fs": {"readTextFile": True, "writeTextFile": True},
         "terminal": True,
         "auth": {"terminal": True},
-        "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
+        "session": {
+            **{name: {} for name in ("compaction", "notices", "promptSuggestions", "cursors")},
+            "configOptions": {"boolean": {}},
+        },
         "plan": {},
         "subagents": {},
         **_ELICITATION,
     },
-    2: {"auth": {"terminal": {}}, **_ELICITATION},
+    2: {
+        "auth": {"terminal": {}},
+        "session": {"promptSuggestions": {}, "commands": {"skill": {}}},
+        **_ELICITATION,
+    },
 }
 
 
@@ -202,7 +209,7 @@ class Driver:
 
     def give_up(self, call: Exchange, why: str) -> NoReturn:
         closed = self.connection.error
-        call.given_up = "the connection ended" if closed else why
+        call.given_up = CONNECTION_ENDED if closed else why
         what = "The turn did not end" if call.response else f"{call.method} got no response"
         raise Abandoned(f"{what}: {call.given_up}.\n{closed or self.wire.describe()}".strip())
 
@@ -260,11 +267,15 @@ class Driver:
         await self.call(name, {"methodId": method}, purpose)
 
     def setup_params(self, folder: Path | None = None, **extra: Any) -> Json:
-        return {"cwd": str(folder or self.folder), "mcpServers": [], **extra}
+        """An extra that is None takes its field out."""
+        params = {"cwd": str(folder or self.folder), "mcpServers": [], **extra}
+        return {key: value for key, value in params.items() if value is not None}
 
-    async def try_session(self, purpose: str, folder: Path | None = None, **extra: Any) -> str:
+    async def try_session(
+        self, purpose: str, folder: Path | None = None, method: str = "session/new", **extra: Any
+    ) -> str:
         """Return the id of a new session, or an empty string if it was refused."""
-        call = await self.call("session/new", self.setup_params(folder, **extra), purpose)
+        call = await self.call(method, self.setup_params(folder, **extra), purpose)
         if session := string(call.result.get("sessionId")):
             self.created.append(session)
             self.stage.folders[session] = folder or self.folder

@@ -7,8 +7,9 @@ import trio
 
 from ...base.text import excerpt
 from ...base.threads import poll
-from ...process.listing import Member, census
+from ...process.listing import ListedProcess, list_processes
 from ...transport.agent_process import AgentProcess
+from ..traffic.events import CONNECTION_ENDED
 from .driver import Abandoned, Driver
 
 _PATIENCE = 5  # times a client's wait: several agents share the machine, and some need 5 s alone
@@ -30,7 +31,7 @@ async def shut_down(d: Driver, *, abandoned: bool) -> None:
     if d.connection.error is not None:
         for call in d.t.sent:
             if not call.is_settled:
-                call.given_up = "the connection ended"
+                call.given_up = CONNECTION_ENDED
     if process and d.t.handshake:
         if d.connection.error is None:
             d.note("process.stays-up", None)
@@ -49,7 +50,8 @@ async def shut_down(d: Driver, *, abandoned: bool) -> None:
 
 async def _close_input(d: Driver, process: AgentProcess) -> None:
     in_turn = any(turn.end is None and turn.call.purpose == "step" for turn in d.t.turns)
-    family = _family(await census(), process.pid, [])
+    family = _family(await list_processes(), process.pid, [])
+    d.t.hang_up()
     process.close_input()
     seconds = _PATIENCE * d.limits.exit_seconds
     with trio.move_on_after(seconds):
@@ -61,7 +63,7 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
         return
     if not in_turn:
         d.note("process.exit-status", code != 0 and process.describe())
-    left = _family(await census(), process.pid, family)
+    left = _family(await list_processes(), process.pid, family)
     # A child that is merely slower than its parent to see its own input end is no leftover.
     with trio.move_on_after(d.limits.exit_status_seconds):
         await poll(lambda: not any(member.is_alive() for member in left))
@@ -70,7 +72,9 @@ async def _close_input(d: Driver, process: AgentProcess) -> None:
         d.note("process.no-leftovers", bool(names) and f"Still running: {', '.join(names)}.")
 
 
-def _family(everyone: list[Member], pid: int | None, before: list[Member]) -> list[Member]:
+def _family(
+    everyone: list[ListedProcess], pid: int | None, before: list[ListedProcess]
+) -> list[ListedProcess]:
     """Find the agent's processes. A launcher may have cleared the variable that marks them."""
     known = {member.process for member in before}
     marker = {name for m in before if m.process.pid == pid for name in m.markers[-1:]}
@@ -86,7 +90,7 @@ def _family(everyone: list[Member], pid: int | None, before: list[Member]) -> li
     return found
 
 
-def _name(member: Member) -> str:
+def _name(member: ListedProcess) -> str:
     try:
         return f"{excerpt(member.process.name())} (pid {member.process.pid})"
     except psutil.Error:

@@ -28,7 +28,7 @@ from ..traffic.transcript import Transcript
 from .settings import CheckOptions
 from .tamper import Tampered
 
-Answer = Literal["approve", "refuse", "cancel", "error", "unknown", "hold"]
+Answer = Literal["approve", "refuse", "cancel", "error", "unknown", "custom", "hold"]
 
 OUTPUT_FILE = "out.txt"
 
@@ -155,6 +155,8 @@ class Stage:
             return self._held(self._released, _CANCELLED)
         if answer == "error":
             raise RpcError(INTERNAL_ERROR, "This request fails on purpose.")
+        if answer == "custom":
+            return {"outcome": {"outcome": "_postponed"}}
         if answer == "unknown":
             return _selected("an-option-that-was-not-offered")
         verb = {"approve": "allow", "refuse": "reject"}.get(answer)

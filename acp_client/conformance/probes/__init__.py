@@ -2,7 +2,7 @@
 
 from ...errors import ConfigError
 from ..harness.settings import CheckOptions
-from . import mcp, sessions, tools, turns, wire
+from . import mcp, sessions, settings, tools, turns, unstable, wire
 from .base import Probe
 
 __all__ = ["LOGOUT", "PROBES", "Probe", "choose"]
@@ -24,16 +24,22 @@ PROBES = (
     Probe("mcp", (mcp.mcp,), local=True),
     Probe("framing", (wire.framing,), local=True),
     Probe("queue", (turns.queue,), only=2),
+    Probe("keys", (turns.keys,), only=2),
+    Probe("archive", (unstable.archive,)),
+    Probe("fork", (unstable.fork,)),
+    Probe("options", (unstable.options,)),
     Probe("items", (tools.items,), only=2),
     Probe("content", (turns.content,)),
     Probe("partial", (tools.partial,)),
     Probe("elicitation", (tools.elicitation,)),
-    Probe("settings", (sessions.settings,)),
+    Probe("settings", (settings.settings,)),
     Probe("hang-up", (turns.hang_up,), local=True),
     Probe("errors", (wire.errors,)),
     Probe("rpc", (wire.rpc,)),
     Probe("versions", (wire.versions,)),
     Probe("early", (wire.early,), local=True),
+    Probe("older", (wire.older,), only=2, local=True),
+    Probe("retry", (wire.retry,), only=2, local=True),
     LOGOUT,
 )
 

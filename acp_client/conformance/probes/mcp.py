@@ -13,6 +13,7 @@ import trio
 from ...base.threads import poll
 from ..harness.driver import Driver
 from ..traffic.events import Event
+from ..traffic.fields import holding
 from ..traffic.raw import Json, show
 from . import mcp_stub
 
@@ -90,18 +91,34 @@ async def mcp(d: Driver) -> None:
             await poll(lambda: all(is_reached() for _, _, is_reached in offered))
     for kind, setup, is_reached in offered:
         d.note(f"mcp.{kind}-connected", not is_reached() and "The server got no message.", setup)
+    setups = {kind: setup for kind, setup, _ in offered}
     if keys:
-        d.note("mcp.http-headers", set(keys) != {secret} and f"A request lacked {_HEADER}.")
+        d.note(
+            "mcp.http-headers",
+            set(keys) != {secret} and f"A request lacked {_HEADER}.",
+            setups.get("http"),
+        )
     if log.exists():
         seen = json.loads(log.read_bytes())
         got = ", ".join(map(show, seen["args"]))
-        d.note("mcp.literal-args", seen["args"] != _ARGS and f"It got {got}.")
-        d.note("mcp.environment", seen["secret"] != secret and f"It lacked {mcp_stub.VARIABLE}.")
+        d.note("mcp.literal-args", seen["args"] != _ARGS and f"It got {got}.", setups.get("stdio"))
+        d.note(
+            "mcp.environment",
+            seen["secret"] != secret and f"It lacked {mcp_stub.VARIABLE}.",
+            setups.get("stdio"),
+        )
     if d.version == 2:
         await d.try_session("mcp.unknown-transport", mcpServers=[{"type": "_pigeon", "name": "x"}])
+        if d.t.offers("stdio MCP"):
+            await d.try_session("mcp.duplicate-names", mcpServers=[stdio, stdio])
     if d.created:
         await d.settle()
         leak = next((event for event in d.t.received if secret.encode() in event.line), None)
-        d.note("mcp.secrets-off-the-wire", bool(leak) and "The planted secret came back.", leak)
+        d.note(
+            "mcp.secrets-off-the-wire",
+            leak is not None
+            and holding(leak.message, lambda text: secret in text, "The planted secret came back."),
+            leak,
+        )
         if d.process:
             d.note("mcp.secrets-out-of-logs", secret in d.process.stderr and "Stderr has it.")

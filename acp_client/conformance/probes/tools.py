@@ -10,8 +10,9 @@ from ..rules.elicitation import CREATE
 from ..rules.subagents import child_states
 from ..rules.tools import FINAL, PERMISSION
 from ..traffic.events import TOOL_KINDS, Event, Turn
-from ..traffic.raw import dig, is_absolute, is_inside, show, string, strings
+from ..traffic.raw import Json, dig, is_absolute, is_inside, show, string, strings
 from .sessions import list_all, load
+from .settings import show_options
 from .turns import stop
 
 _CONFIRM_SECONDS = 10
@@ -20,6 +21,8 @@ _REFUSALS: dict[Answer, str] = {
     "unknown": "permission.unknown-option-refuses",
     "error": "permission.error-refuses",
     "hold": "permission.cancel-refuses",
+    "cancel": "permission.cancel-refuses",
+    "custom": "permission.unknown-option-refuses",
 }
 _DISMISSALS: dict[Answer, str] = {
     "refuse": "elicitation.decline-handled",
@@ -66,6 +69,8 @@ async def tools(d: Driver) -> None:
 async def refusals(d: Driver) -> None:
     await d.initialize()
     for answer, rule in _REFUSALS.items():
+        if d.version == 1 and answer in ("cancel", "custom"):
+            break  # only v2 lets a client give these in a turn that goes on
         d.stage.permission = answer
         folder = d.workspace(answer)
         turn = await d.begin(await d.new_session(folder), d.prompts.tools)
@@ -85,9 +90,11 @@ async def refusals(d: Driver) -> None:
 async def bare(d: Driver) -> None:
     required = {"protocolVersion": d.version} | ({"info": INFO} if d.version == 2 else {})
     await d.initialize(required, "initialize.minimal-client")
-    session = await d.new_session(d.workspace())
+    session = await d.new_session(d.workspace(), mcpServers=[] if d.version == 1 else None)
     for text in (d.prompts.tools, d.prompts.ask, d.prompts.delegate):
         await d.turn(session, text)
+    await d.settle()
+    await show_options(d, session)
     if d.t.offers("load"):
         await load(d, session)
 
@@ -95,10 +102,13 @@ async def bare(d: Driver) -> None:
 async def partial(d: Driver) -> None:
     """Offer one of each pair of capabilities, which an agent may take for both."""
     files = {"fs": {"readTextFile": True}} if d.version == 1 else {}
-    await d.initialize(d.greeting({"elicitation": {"form": {}}, **files}))
+    # An empty parent, or a null, advertises nothing.
+    hollow: Json = {"configOptions" if files else "commands": {}, "promptSuggestions": None}
+    await d.initialize(d.greeting({"elicitation": {"form": {}}, "session": hollow, **files}))
     session = await d.new_session(d.workspace())
     for text in (d.prompts.tools, d.prompts.ask) if files else (d.prompts.ask,):
         await d.turn(session, text)
+    await show_options(d, session)
 
 
 async def elicitation(d: Driver) -> None:
@@ -143,6 +153,9 @@ async def subagents(d: Driver) -> None:
         await load(d, session)
     params = d.prompt_params(next(iter(d.t.children)), d.prompts.text)
     await d.call("session/prompt", params, "subagent.takes-no-prompt")
+    for feature in filter(d.t.offers, ("delete", "close")):
+        child_id = {"sessionId": params["sessionId"]}
+        await d.call(f"session/{feature}", child_id, "subagent.cannot-be-removed")
 
 
 async def _cancel_item(
@@ -164,6 +177,8 @@ async def _cancel_item(
         if call.ok:
             confirmed = await d.until(ending, _CONFIRM_SECONDS)
             d.note(f"stop.{name}-confirmed", not confirmed and "It did not end.", call.last)
+            if confirmed:
+                await d.call(method, call.params, f"stop.{name}-finished")
     await d.finish(turn)
 
 

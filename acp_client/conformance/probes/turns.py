@@ -2,12 +2,16 @@
 
 import base64
 import io
+import secrets
 import wave
 from itertools import pairwise
 
-from ..harness.driver import INPUT_FILE, Driver
+from ..harness.driver import INPUT_FILE, NO_SUCH, Driver
+from ..rules.turns import RACE_SECONDS
 from ..traffic.events import OUTPUT_KINDS, Turn
+from ..traffic.fields import holding
 from ..traffic.raw import Json
+from .sessions import load
 
 _RED_SQUARE = (
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP7/tF7hIASy"
@@ -42,6 +46,9 @@ async def prompts(d: Driver) -> None:
             await d.begin(each, text, "session.concurrent-turns") for each in (first, second)
         ]:
             await d.finish(turn)
+        await d.turn(second, text, "extension.meta-accepted", _meta=meta)
+    if d.version == 2:
+        await d.try_session("extension.bad-meta-ignored", _meta="no object")
     await d.settle()
 
 
@@ -59,6 +66,15 @@ async def content(d: Driver) -> None:
     for feature, block in blocks.items():
         if d.t.offers(feature):
             await d.turn(session, text, f"prompt.{feature.replace(' ', '-')}", block)
+        elif d.version == 2:
+            await d.turn(session, text, "prompt.unadvertised-block", block)
+    if d.version == 2 and d.t.offers("embedded context"):
+        empty = {"type": "resource", "resource": {"uri": uri}}
+        await d.turn(session, text, "prompt.empty-resource", empty)
+    if d.version == 2:
+        purpose = "skill.unknown-refused" if d.t.offers("skills") else "prompt.unadvertised-block"
+        blocks_first = [{"type": "skill", "name": NO_SUCH}, {"type": "text", "text": text}]
+        await d.turn(session, text, purpose, prompt=blocks_first)
     await d.turn(session, text, "prompt.unknown-block", {"type": "_hologram"})
 
 
@@ -71,10 +87,10 @@ async def busy(d: Driver, session: str, purpose: str = "step") -> Turn:
     return turn
 
 
-async def stop(d: Driver, turn: Turn) -> None:
+async def stop(d: Driver, turn: Turn, **extra: Json) -> None:
     """Cancel a turn, and wait for a time that its chatter does not extend."""
     if turn.end is None:
-        await d.notify("session/cancel", {"sessionId": turn.session})
+        await d.notify("session/cancel", {"sessionId": turn.session, **extra})
         d.stage.stop_holding()
         if d.version == 1:  # in v2 it is for the agent to withdraw what is open
             d.stage.release()
@@ -120,20 +136,25 @@ async def interrupt(d: Driver) -> None:
     other = await d.begin(second, d.prompts.text, "cancel.own-session-only")
     if turn.end:
         other.call.purpose = "step"
-    await stop(d, turn)
+    await stop(d, turn, _meta={"traceparent": _TRACEPARENT})
     await d.finish(other)
     turn = await busy(d, first)
     if not turn.call.response:
         await d.notify("$/cancel_request", {"requestId": turn.call.request.message["id"]})
-        await d.during(turn, lambda: False, d.limits.replay_settle_seconds)
+        await d.during(turn, lambda: False, RACE_SECONDS)
     await stop(d, turn)
     if d.t.offers("close"):
-        turn = await busy(d, second)
-        closing = await d.send("session/close", {"sessionId": second}, "close.succeeds")
-        await ended(d, turn)
-        await d.finish(turn)
-        await d.wait(closing)
-        await d.settle()
+        await remove_during(d, await busy(d, second), "session/close", "close.succeeds")
+    if d.version == 2 and d.t.offers("delete"):
+        await remove_during(d, await busy(d, first), "session/delete", "delete.succeeds")
+
+
+async def remove_during(d: Driver, turn: Turn, method: str, purpose: str) -> None:
+    call = await d.send(method, {"sessionId": turn.session}, purpose)
+    await ended(d, turn)
+    await d.finish(turn)
+    await d.wait(call)
+    await d.settle()
 
 
 async def hang_up(d: Driver) -> None:
@@ -142,16 +163,36 @@ async def hang_up(d: Driver) -> None:
         await busy(d, await d.start())
 
 
-async def queue(d: Driver) -> None:
-    session, text = await d.start(), d.prompts.text
-    await d.turn(session, text, idempotencyKey="first")
-    await d.call("session/prompt", d.prompt_params(session, text, idempotencyKey="first"))
+async def keys(d: Driver) -> None:
+    session, text, key = await d.start(), d.prompts.text, secrets.token_hex(12)
+    await d.turn(session, text, idempotencyKey=key)
+    for purpose, said in (("step", text), ("receipt.key-reused", f"{text} (Again.)")):
+        await d.call("session/prompt", d.prompt_params(session, said, idempotencyKey=key), purpose)
     other = await d.new_session()
-    await d.turn(other, text, "receipt.bad-key", idempotencyKey="")
-    await d.call("session/prompt", {"sessionId": other, "prompt": []}, "receipt.empty-prompt")
-    session = await d.new_session()
+    for bad in ("", "k" * 256):
+        await d.turn(other, text, "receipt.bad-key", idempotencyKey=bad)
+    empty = {"sessionId": other, "prompt": [], "idempotencyKey": key}
+    if (await d.call("session/prompt", empty, "receipt.empty-prompt")).ok:
+        other = await d.new_session()
+    await d.turn(other, text, "receipt.key-is-free", idempotencyKey=key)
+    await load(d, session, "step")
+    leak = next((event for event in d.t.received if key.encode() in event.line), None)
+    fault = leak is not None and holding(
+        leak.message, lambda text: key in text, "The key came back."
+    )
+    d.note("receipt.key-kept-private", fault, leak)
+
+
+async def queue(d: Driver) -> None:
+    session = await d.start()
     turn = await busy(d, session)
-    held = await d.begin(session, text)
+    withdrawn = await d.begin(session, d.prompts.text)
+    await d.until(lambda: withdrawn.call.response, d.limits.replay_settle_seconds)
+    if not withdrawn.call.response:
+        await d.notify("$/cancel_request", {"requestId": withdrawn.call.request.message["id"]})
+        await d.until(lambda: withdrawn.call.response, d.limits.replay_settle_seconds)
+    held = await d.begin(session, d.prompts.text)
     await d.until(lambda: held.call.response, d.limits.replay_settle_seconds)
     await stop(d, turn)
+    await d.wait(withdrawn.call)
     await d.wait(held.call)

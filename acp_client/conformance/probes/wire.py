@@ -2,18 +2,16 @@
 
 from ...base.limits import KIB, MIB
 from ...base.timeouts import Setting
+from ...errors import INVALID_PARAMS
+from ...protocol import wire
 from ..harness.driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..rules.base import LINES
 from ..traffic.raw import Json
+from ..traffic.transcript import GATED_METHODS
 
 _PAUSE_SECONDS = 2
-_UNADVERTISED = {
-    "load": "session/load",
-    "resume": "session/resume",
-    "close": "session/close",
-    "delete": "session/delete",
-    "title": "session/set_title",
-}
+_NEVER_TRIED = ("session/new", "logout", "auth/logout")
+"""An agent might carry a logout out, though it did not advertise it."""
 
 
 async def handshake(d: Driver) -> None:
@@ -29,9 +27,25 @@ async def versions(d: Driver) -> None:
     call = await d.hello({"protocolVersion": 65535, **both}, "initialize.future-version")
     # Over a network, a connection takes only one `initialize`.
     if d.version == 2 and call.ok and d.t.medium in LINES:
-        await d.hello({"protocolVersion": "2", **both}, "initialize.malformed-version")
+        for version in ("2", None, -1):
+            await d.hello({"protocolVersion": version, **both}, "initialize.malformed-version")
         await d.hello({"protocolVersion": 0, **both}, "initialize.unsupported-version")
-        await d.hello(d.greeting(), "initialize.repeatable")
+        if (await d.hello(d.greeting(), "initialize.repeatable")).ok:
+            unreadable = {"protocolVersion": 65535, "capabilities": 42, **both}
+            await d.hello(unreadable, "initialize.future-capabilities")
+            await d.ping()
+            await d.hello(d.greeting(), "initialize.late-repeat")
+
+
+async def older(d: Driver) -> None:
+    await d.hello({"protocolVersion": 1, "clientInfo": INFO}, "initialize.older-version")
+
+
+async def retry(d: Driver) -> None:
+    d.owed = False
+    if (await d.hello({"info": INFO}, "initialize.malformed-version")).code == INVALID_PARAMS:
+        await d.try_session("error.before-initialize")
+        await d.initialize(purpose="initialize.retry-accepted")
 
 
 async def early(d: Driver) -> None:
@@ -39,6 +53,15 @@ async def early(d: Driver) -> None:
     startup = d.setup.timeouts.startup
     await d.wait(await d.send("session/new", d.setup_params(), "error.before-initialize", startup))
     await d.initialize(purpose="step")
+
+
+def _valid_params(d: Driver, method: str) -> Json:
+    """Give what a method requires, so that only the method itself can be what is refused."""
+    name = wire.definition(d.version, method, "params", True)
+    required = wire.schema(d.version, True)["$defs"].get(name, {}).get("required", [])
+    values = d.setup_params(sessionId=NO_SUCH, title="A title")
+    # The filter keeps the user's own sessions out of the report.
+    return {key: values[key] for key in required + ["cwd"] * (method == "session/list")}
 
 
 async def errors(d: Driver) -> None:
@@ -55,11 +78,9 @@ async def errors(d: Driver) -> None:
     await send("session/new", {}, "error.missing-param")
     await send("session/prompt", {"sessionId": session, "prompt": 7}, "error.mistyped-param")
     await send("session/prompt", d.prompt_params(NO_SUCH, d.prompts.text), "error.unknown-session")
-    for feature, method in _UNADVERTISED.items():
-        if not d.t.offers(feature):
-            params = ghost | (d.setup_params() if feature in ("load", "resume") else {})
-            params |= {"title": "A title"} if feature == "title" else {}
-            await send(method, params, "error.unadvertised-method")
+    for method, feature in GATED_METHODS.items():
+        if method not in _NEVER_TRIED and not d.t.offers(feature):
+            await send(method, _valid_params(d, method), "error.unadvertised-method")
     if d.version == 2:
         here = {"sessionId": session}
         await send("tool_call/cancel", here | {"toolCallId": NO_SUCH}, "stop.tool-unknown")
@@ -80,7 +101,12 @@ async def rpc(d: Driver) -> None:
     await d.ping("transport.unicode-input", text="a\u2028b\u2029c\x85d \U0001f600")
     await d.outlives("cancel.unknown-session", ("session/cancel", {"sessionId": NO_SUCH}))
     d.owed = False
-    unknown = ("_acp_client/note", "session/no_such_notification", "$/no_such_notification")
+    unknown = (
+        "_acp_client/note",
+        "session/no_such_notification",
+        "$/no_such_notification",
+        "mcp/message",
+    )
     await d.outlives("extension.notification-ignored", *((method, {}) for method in unknown))
     stale = [("$/cancel_request", {"requestId": each}) for each in (1, NO_SUCH)]
     await d.outlives("rpc.stale-cancel-ignored", *stale)
@@ -122,6 +148,8 @@ async def logout(d: Driver) -> None:
         await d.sign_in(NO_SUCH, "auth.unknown-method")
     if d.t.offers("logout"):
         await d.call("logout" if d.version == 1 else "auth/logout", {}, "auth.logout")
+        if d.version == 2:
+            await d.call("auth/logout", {}, "auth.logout-repeatable")
         if d.t.offers("auth status"):
             await d.call("auth/status", {})
         await d.try_session("step")

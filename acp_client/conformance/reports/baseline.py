@@ -8,7 +8,7 @@ from pathlib import Path
 from ...base.text import excerpt
 from ...errors import ConfigError
 from ...options import StrPath
-from ..rules import RULES
+from ..rules import rules_for
 from .results import Results
 
 VERSION = 1
@@ -25,7 +25,7 @@ def read_baseline(path: StrPath) -> frozenset[str]:
         raise ConfigError(f"The baseline {name} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise ConfigError(f"The baseline {name} cannot be read: {error.strerror}.") from None
-    ids = [rule.id for rule in RULES]
+    ids = [rule.id for rule in rules_for("both")]
     known = set()
     for number, line in enumerate(text.splitlines(), 1):
         entry = line.partition("#")[0].strip()

@@ -8,13 +8,13 @@ from rich.text import Text
 
 from .results import VERDICTS, Results, RuleResult, counted
 
-_LEVELS = {"must": "bold red", "should": "yellow", "note": "cyan"}
-_VERDICTS = {"pass": "green", "fail": "red", "not_applicable": "dim", "not_exercised": "dim"}
+_TONES = {"pass": "bold green", "warning": "bold yellow", "fail": "bold red"}
+_VERDICTS = {"pass": "green", "fail": "yellow", "not_applicable": "dim", "not_exercised": "dim"}
 _SHOWN_CHARACTERS = 240
 
 
 def show(report: Results, console: Console, *, verbose: bool = False) -> None:
-    title = f"{report.agent}, ACP v{report.protocol_version}, {report.transport}"
+    title = f"{report.subject}, ACP v{report.protocol_version}, {report.transport}"
     console.print(Text(title, "bold"), end="\n\n")
     if verbose or not report.blockers:
         console.print(_every_rule(report) if verbose else _areas(report))
@@ -39,9 +39,13 @@ def show(report: Results, console: Console, *, verbose: bool = False) -> None:
     if mild and not report.blockers:
         hint = f"Not counted: {counted(len(mild), 'milder failure')}. See --level {mild[0]}."
         console.print(Text(hint, "dim"))
-    console.print(Text(report.headline, "bold green" if report.conformant else "bold red"))
+    console.print(Text(report.headline, _TONES[report.tone]))
     for blocker in report.blockers:
         console.print(Text(blocker, "red"), soft_wrap=True)
+
+
+def _style(result: RuleResult) -> str:
+    return "bold red" if result.fatal else _VERDICTS[result.verdict]
 
 
 def _areas(report: Results) -> Text:
@@ -50,8 +54,7 @@ def _areas(report: Results) -> Text:
     for area, results in groupby(report.rules, lambda result: result.id.partition(".")[0]):
         text.append(f"{area:12}")
         for result in results:
-            style = _LEVELS[result.level] if result.verdict == "fail" else _VERDICTS[result.verdict]
-            text.append(marks[result.verdict], style)
+            text.append(marks[result.verdict], _style(result))
         text.append("\n")
     return text.append("(. pass, F fail, - not applicable, ? not exercised)", "dim")
 
@@ -61,26 +64,25 @@ def _every_rule(report: Results) -> Table:
     for no_wrap in (True, True, False):
         table.add_column(no_wrap=no_wrap)
     for result in report.rules:
-        verdict = Text(result.verdict.replace("_", " "), _VERDICTS[result.verdict])
+        verdict = Text(result.verdict.replace("_", " "), _style(result))
         table.add_row(verdict, Text(result.id), Text(f"{result.level}: {result.summary}"))
     return table
 
 
 def _failure(result: RuleResult, console: Console, verbose: bool) -> None:
-    level = ("KNOWN", "dim") if result.known else (result.level.upper(), _LEVELS[result.level])
+    level = ("KNOWN", "dim") if result.known else (result.level.upper(), _style(result))
     head = Text.assemble(level, " ", (result.id, "bold"), f"  {result.summary}")
     console.print(head, soft_wrap=True)
     first = result.evidence[0]
     lines = [Text(part) for part in first.message.splitlines()]
     for line in first.excerpt:
-        if verbose or (line.subject and result.fatal):
-            cut = not verbose and len(line.text) > _SHOWN_CHARACTERS
-            text = line.text[:_SHOWN_CHARACTERS] + "..." if cut else line.text
-            mark = ">" if line.subject else " "
-            lines.append(Text(f"{mark} {line.t:.3f} {line.sender}: {text}", "dim"))
+        if verbose or (line.subject and not result.known):
+            before, field, after = (line if verbose else line.within(_SHOWN_CHARACTERS)).pieces
+            start = f"{'>' if line.subject else ' '} {line.t:.3f} {line.sender}: {before}"
+            lines.append(Text.assemble((start, "dim"), (field, "bold underline"), (after, "dim")))
     lines.append(Text(f"Advice: {result.advice}"))
-    where = f"{result.tally} First at: {first.place}. Specification page: {result.page}."
-    lines.append(Text(where, "dim"))
+    lines.append(Text(f"{result.tally} First at: {first.place}.", "dim"))
+    lines.append(Text(result.url, "dim"))
     for each in lines:
         console.print(Text("  ") + each, soft_wrap=True)
     console.print()

@@ -9,7 +9,7 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def render(report: Results) -> str:
-    name = f"ACP v{report.protocol_version} conformance of {report.agent}"
+    name = f"ACP v{report.protocol_version} conformance of {report.subject}"
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=name, time=f"{report.seconds:.3f}")
     case = ElementTree.SubElement(suite, "testcase", classname="check", name="agent-can-be-judged")

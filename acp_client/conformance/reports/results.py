@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import attrs
 
-from ..rules import LEVELS, Level
+from ..rules import LEVELS, Level, Side
 
 Verdict = Literal["pass", "fail", "not_applicable", "not_exercised"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "fail", "not_applicable", "not_exercised")
@@ -24,11 +24,36 @@ class Line:
 
     number: int
     t: float
-    sender: str
+    sender: Literal["agent", "client"]
     label: str
     text: str
     subject: bool
     """Whether the finding is about this line."""
+    span: tuple[int, int] | None = None
+    """Where in `text` the offending field is."""
+
+    @property
+    def pieces(self) -> tuple[str, str, str]:
+        """The text before the field, the field, and the text after it."""
+        start, end = self.span or (0, 0)
+        return self.text[:start], self.text[start:end], self.text[end:]
+
+    def with_pieces(self, before: str, field: str, after: str) -> Line:
+        span = (len(before), len(before) + len(field)) if field else None
+        return attrs.evolve(self, text=before + field + after, span=span)
+
+    def within(self, length: int) -> Line:
+        """Cut the text to about `length` characters, around the field if there is one."""
+        if len(self.text) <= length:
+            return self
+        before, field, after = self.pieces
+        if len(before) > length // 2:
+            before = f"{before[: length // 4]} ... {before[-(length // 4) :]}"
+        room = length - len(before)
+        if len(field) > room:
+            field = f"{field[: room // 2]} ... {field[-(room // 2) :]}"
+        room = max(room - len(field), 0)
+        return self.with_pieces(before, field, after[:room] + "..." * (len(after) > room))
 
 
 @attrs.frozen
@@ -38,10 +63,13 @@ class Evidence:
     message: str
     """What is wrong. It is empty for a pass."""
     excerpt: tuple[Line, ...]
+    field: str = ""
+    """The path of the offending field. It is empty if the fault is in the whole line."""
+    advice: str = ""
 
     @property
     def place(self) -> str:
-        return f"{self.probe}, line {self.line}"
+        return f"{self.probe}, line {self.line}" + f", field {self.field}" * bool(self.field)
 
 
 @attrs.frozen(kw_only=True)
@@ -52,6 +80,7 @@ class RuleResult:
     summary: str
     advice: str
     page: str
+    url: str = ""
     reason: str
     """Why it is not applicable or was not exercised."""
     observations: int
@@ -74,7 +103,7 @@ class RuleResult:
 
     def explain(self) -> str:
         """Describe the result in full, with the traffic around its first failure."""
-        lines = [f"{self.id} ({self.level}, specification page {self.page}): {self.summary}"]
+        lines = [f"{self.id} ({self.level}): {self.summary}"]
         if self.verdict != "fail":
             return " ".join([*lines, self.reason or "It passed."])
         lines += [f"{e.place}: {e.message}" for e in self.evidence]
@@ -82,7 +111,7 @@ class RuleResult:
             lines.append(
                 f"{'>' if line.subject else ' '} {line.t:8.3f} {line.sender:6} {line.text}"
             )
-        return "\n".join([*lines, f"Advice: {self.advice}"])
+        return "\n".join([*lines, f"Advice: {self.advice}", f"See {self.url or self.page}"])
 
 
 @attrs.frozen(kw_only=True)
@@ -132,6 +161,9 @@ class Measures:
 class Results:
     agent: str
     """The name and version that the agent gave."""
+    client: str = ""
+    side: Side = "agent"
+    """Whose messages were judged."""
     protocol_version: int
     transport: str
     level: Level
@@ -168,16 +200,31 @@ class Results:
         return {verdict: found[verdict] for verdict in VERDICTS}
 
     @property
+    def subject(self) -> str:
+        """Who was judged."""
+        names = {"agent": self.agent, "client": self.client}
+        return names.get(self.side, f"{self.client} with {self.agent}")
+
+    @property
+    def tone(self) -> Literal["pass", "warning", "fail"]:
+        """A verdict is shown as all clear only if nothing at all failed."""
+        return "fail" if not self.conformant else "warning" if self.failures else "pass"
+
+    @property
     def headline(self) -> str:
         if self.blockers:
-            return "Not conformant: the agent could not be judged."
+            who = "client" if self.side == "client" else "agent"
+            return f"Not conformant: the {who} could not be judged."
         strictness = f" at level {self.level}" * (self.level != "must")
-        if fatal := Counter(result.level for result in self.failures if result.fatal):
-            counts = ", ".join(counted(n, f"{level}-rule") for level, n in fatal.items())
+        fatal = [result for result in self.failures if result.fatal]
+        levels = Counter(result.level for result in fatal or self.failures if not result.known)
+        counts = ", ".join(counted(n, f"{level}-rule") for level, n in levels.items())
+        if fatal:
             return f"Not conformant{strictness}: {counts} failed."
-        excused = any(result.known and result.required for result in self.failures)
         scope = " as far as this traffic goes" * self.partial
-        return f"Conformant{strictness}{scope}{', but for the failures in the baseline' * excused}."
+        excused = ", but for the failures in the baseline" * any(r.known for r in self.failures)
+        warnings = f", with warnings: {counts} failed" * bool(counts)
+        return f"Conformant{strictness}{scope}{excused}{warnings}."
 
     def with_baseline(self, known: Collection[str]) -> Self:
         """Mark the rules whose failures are known. A baseline never excuses a blocker."""

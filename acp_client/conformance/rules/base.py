@@ -14,8 +14,16 @@ from weakref import WeakKeyDictionary
 
 import attrs
 
-from ...errors import AUTH_REQUIRED, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
+from ...errors import (
+    AUTH_REQUIRED,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+)
 from ..traffic.events import Event, Exchange
+from ..traffic.fields import Flaw, dotted
 from ..traffic.raw import is_absolute, show
 from ..traffic.schemas import Validated
 from ..traffic.transcript import Medium, Transcript
@@ -23,6 +31,8 @@ from ..traffic.transcript import Medium, Transcript
 Level = Literal["must", "should", "note"]
 LEVELS: tuple[Level, ...] = ("must", "should", "note")
 """The gravest first."""
+Side = Literal["agent", "client", "both"]
+SITE = "https://agentclientprotocol.com/"
 Fault = str | Literal[False] | None
 Findings = Iterator[tuple[Event, Fault]]
 Check = Callable[[Transcript], Findings]
@@ -35,11 +45,20 @@ PROCESS: tuple[Medium, ...] = ("stdio", "recording")
 
 _REFUSALS = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
 _NOT_THE_AGENTS_FAULT = (AUTH_REQUIRED, -32003, -32004)  # sign-in, quota, overload
+_UNANSWERED = (
+    "Answer the request, with a result or an error. If it is only slow, raise `timeout_ms`."
+)
+_VALID = "The request is valid. The error says what the agent disliked: correct that check."
+_ON_ERROR = {
+    METHOD_NOT_FOUND: "The method is missing. Implement it, or do not advertise it.",
+    INTERNAL_ERROR: "The handler failed on a valid request. The error, or stderr, should say why.",
+    NOT_FOUND: "The agent did not find what the request names. Check where it is kept and dropped.",
+}
 
 
 @attrs.frozen
 class Rule:
-    """One thing that an agent can get wrong."""
+    """One thing that an agent, or a client, can get wrong."""
 
     id: str
     summary: str
@@ -52,6 +71,22 @@ class Rule:
     """The feature that an agent must advertise for the rule to bind it."""
     media: tuple[Medium, ...] | None = attrs.field(repr=False)
     check: Check = attrs.field(repr=False)
+    fields: tuple[str, ...] = attrs.field(default=(), repr=False)
+    """The names that the offending field can have, for faults that do not give its path."""
+
+    @property
+    def side(self) -> Side:
+        return "client" if self.id.startswith("client.") else "agent"
+
+    def url(self, version: int) -> str:
+        """Link to the draft of its page, which adds the unstable features to the stable text."""
+        if self.page == "architecture":
+            return f"{SITE}get-started/architecture"
+        page = "prompt-lifecycle" if (version, self.page) == (2, "prompt-turn") else self.page
+        return f"{SITE}protocol/v{version}/draft/{page}"
+
+    def advice_on(self, fault: str) -> str:
+        return (isinstance(fault, Flaw) and fault.advice) or self.advice
 
 
 class Scope(TypedDict, total=False):
@@ -61,6 +96,8 @@ class Scope(TypedDict, total=False):
     v2: Level
     """Its level in v2, if that differs."""
     needs: str
+    at: str
+    """The names that the offending field can have, separated by spaces."""
     on: tuple[Medium, ...]
 
 
@@ -89,6 +126,7 @@ class Area:
                 scope.get("needs"),
                 scope.get("on"),
                 check,
+                tuple(scope.get("at", "").split()),
             )
         )
 
@@ -113,10 +151,10 @@ class Area:
         def check(t: Transcript) -> Findings:
             for call in t.probed(f"{self.name}.{name}"):
                 if call.ok or not _is_excused(t, call):
-                    yield call.last, not call.ok and call.outcome
+                    yield call.last, not_accepted(call, is_plain=bool(method))
             for call in t.calls(method):
                 if not call.purpose and (call.ok or call.code == METHOD_NOT_FOUND):
-                    yield call.last, not call.ok and call.outcome
+                    yield call.last, not_accepted(call, is_plain=bool(method))
 
         self.add(level, name, text, check, **scope)
 
@@ -129,7 +167,7 @@ class Area:
             for call in t.probed(f"{self.name}.{name}"):
                 if call.code != AUTH_REQUIRED:
                     right = call.code is not None if code is None else call.code == code
-                    yield call.last, not right and f"{call.outcome} Expected {code or 'an error'}."
+                    yield call.last, not right and not_refused(call, code)
 
         self.add(level, name, text, check, **scope)
 
@@ -149,7 +187,7 @@ class Area:
         def check(t: Transcript) -> Findings:
             for turn in t.turns:
                 if turn.call.purpose == f"{self.name}.{name}" and turn.requests and turn.is_settled:
-                    yield turn.last, not turn.end and f"The turn hung: {turn.call.given_up}."
+                    yield turn.last, not turn.end and turn.hung
 
         self.add(level, name, text, check, **scope)
 
@@ -180,17 +218,23 @@ class Area:
         what: str,
         capability: str,
         uses: Callable[[Transcript], Iterable[Event]],
+        kind: str = "",
         **scope: Unpack[Scope],
     ) -> None:
-        """Declare that something is used only if the client advertised `capability`."""
+        """Declare that something is used only if the client advertised `capability`.
+
+        `kind` is its `type`, if it is a part of a message and not a whole one.
+        """
+        used = f" The type is {show(kind)}." * bool(kind)
 
         def check(t: Transcript) -> Findings:
             if t.handshake and not t.client_offers(capability):
                 for event in uses(t):
-                    yield event, f"The client did not advertise {capability}."
+                    yield event, f"The client did not advertise {capability}.{used}"
                 yield from ((turn.last, None) for turn in t.turns if turn.completed)
 
         text = f"{what} only if the client has `{capability}`. Keep the client's capabilities from"
+        scope = {"at": "type" if kind else "sessionUpdate method"} | scope
         self.add("must", name, f"{text} `initialize`; a missing one is off.", check, **scope)
 
 
@@ -205,12 +249,36 @@ def validated(t: Transcript) -> Validated:
 
 def problem_in(t: Transcript, event: Event, kind: str) -> Fault:
     """Describe an event's schema problems of one kind. `_meta` has a rule of its own."""
-    found = dict.fromkeys(
-        f"{problem.path or 'The body'} {problem.text}"
-        for problem in validated(t).problems.get(event, ())
-        if problem.kind == kind and not problem.path.endswith("_meta")
+    problems = validated(t).problems.get(event, ())
+    found = [each for each in problems if each.kind == kind and each.path[-1:] != ("_meta",)]
+    if not found:
+        return None
+    said = dict.fromkeys(f"{dotted(each.path) or 'The body'} {each.text}" for each in found[:5])
+    text = f"{event.kind or event.method}: {'; '.join(said)}."
+    return Flaw(text, "result" if event.form == "response" else "params", *found[0].path)
+
+
+def not_accepted(call: Exchange, *, is_plain: bool = True) -> Fault:
+    """Advise by how a valid request failed. One that is not plain may be its rule's own case."""
+    if call.ok:
+        return None
+    if call.response is None:
+        advice = call.lost or _UNANSWERED
+    else:
+        advice = _ON_ERROR.get(call.code if type(call.code) is int else 0, _VALID * is_plain)
+    return Flaw(call.outcome, *call.outcome.path, advice=advice)
+
+
+def not_refused(call: Exchange, code: int | None) -> Flaw:
+    text = f"{call.outcome} Expected {code or 'an error'}."
+    if call.response is None:
+        return Flaw(text, "id", advice=call.lost or _UNANSWERED)
+    if call.ok:
+        return Flaw(text, "result")
+    advice = (
+        f"It is right to refuse this, but clients act on the code. Send {code or 'an integer'}."
     )
-    return bool(found) and f"{event.kind or event.method}: {'; '.join(list(found)[:5])}."
+    return Flaw(text, "error", "code", advice=advice)
 
 
 def relative(*paths: object) -> Fault:

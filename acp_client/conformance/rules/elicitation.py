@@ -35,13 +35,17 @@ def _urls(t: Transcript) -> Iterator[tuple[Event, SplitResult]]:
             yield event, urlsplit("")
 
 
-elicitation.gate("form-gate", "A form is sent", "elicitation.form", lambda t: _in_mode(t, "form"))
-elicitation.gate("url-gate", "A URL is sent", "elicitation.url", lambda t: _in_mode(t, "url"))
+elicitation.gate(
+    "form-gate", "A form is sent", "elicitation.form", lambda t: _in_mode(t, "form"), at="mode"
+)
+elicitation.gate(
+    "url-gate", "A URL is sent", "elicitation.url", lambda t: _in_mode(t, "url"), at="mode"
+)
 elicitation.shape("request-shape", f"`{CREATE}` matches", CREATE)
 elicitation.shape("complete-shape", f"`{_COMPLETE}` matches", _COMPLETE)
 
 
-@elicitation.rule("must")
+@elicitation.rule("must", at="properties")
 def flat_form(t: Transcript) -> Findings:
     """A form has no nested objects. Flatten them to strings, numbers, booleans and enums."""
     for event, name, field in _fields(t):
@@ -49,7 +53,7 @@ def flat_form(t: Transcript) -> Findings:
         yield event, nested and f"{show(name)} holds an object."
 
 
-@elicitation.rule("should")
+@elicitation.rule("should", at="required")
 def required_fields_exist(t: Transcript) -> Findings:
     """A form requires only fields that it has. Otherwise it can never be submitted."""
     for event in _in_mode(t, "form"):
@@ -59,7 +63,7 @@ def required_fields_exist(t: Transcript) -> Findings:
             yield event, missing and f"{show(name)} is not a field."
 
 
-@elicitation.rule("should")
+@elicitation.rule("should", at="default")
 def default_is_a_choice(t: Transcript) -> Findings:
     """An enum's default is one of its values. Clients fill it in as it is."""
     for event, name, field in _fields(t):
@@ -69,7 +73,7 @@ def default_is_a_choice(t: Transcript) -> Findings:
 
 
 # The specification says MUST NOT, but a field's name is only a hint of what it is for.
-@elicitation.rule("should")
+@elicitation.rule("should", at="properties")
 def no_secret_fields(t: Transcript) -> Findings:
     """A form does not ask for a secret. Use URL mode, or do without."""
     for event, name, field in _fields(t):
@@ -77,7 +81,7 @@ def no_secret_fields(t: Transcript) -> Findings:
         yield event, bool(secret) and f"{show(name)} looks like a credential."
 
 
-@elicitation.rule("note")
+@elicitation.rule("note", at="message")
 def no_links_in_forms(t: Transcript) -> Findings:
     """A form holds no link to follow. Use URL mode, where the user sees and approves the host."""
     for event in _in_mode(t, "form"):
@@ -85,7 +89,7 @@ def no_links_in_forms(t: Transcript) -> Findings:
         yield event, bool(linked) and "Its message has a URL."
 
 
-@elicitation.rule("should")
+@elicitation.rule("should", at="url")
 def https(t: Transcript) -> Findings:
     """An elicitation's URL uses HTTPS. Plain HTTP is for the loopback address only."""
     for event, url in _urls(t):
@@ -93,7 +97,7 @@ def https(t: Transcript) -> Findings:
         yield event, not is_safe and f"Its scheme is {show(url.scheme)}."
 
 
-@elicitation.rule("must")
+@elicitation.rule("must", at="url")
 def no_credentials_in_url(t: Transcript) -> Findings:
     """An elicitation's URL holds no credential. Identify the user on the page itself."""
     for event in _in_mode(t, "url"):
@@ -101,7 +105,7 @@ def no_credentials_in_url(t: Transcript) -> Findings:
         yield event, leaks and "It has a password, key or token."
 
 
-@elicitation.rule("must")
+@elicitation.rule("must", at="elicitationId")
 def id_unique(t: Transcript) -> Findings:
     """Open elicitations have distinct ids. Generate a random one for each."""
     open_until: dict[str, int] = {}
@@ -117,7 +121,7 @@ def id_unique(t: Transcript) -> Findings:
                 open_until.pop(name, None)
 
 
-@elicitation.rule("must")
+@elicitation.rule("must", at="elicitationId")
 def completes_known_id(t: Transcript) -> Findings:
     """A completion names a URL elicitation of this client. Send the id that the request had."""
     known = {string(event.params.get("elicitationId")) for event in _in_mode(t, "url")}
@@ -126,7 +130,7 @@ def completes_known_id(t: Transcript) -> Findings:
         yield event, name not in known and f"{show(name)} was never requested."
 
 
-@elicitation.rule("should")
+@elicitation.rule("should", at="requestId")
 def scope_exists(t: Transcript) -> Findings:
     """An elicitation's `requestId` names a request of the client. Otherwise use `sessionId`."""
     ids = {id_key(call.request.message["id"]) for call in t.sent}

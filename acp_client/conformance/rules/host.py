@@ -34,13 +34,13 @@ def _within_roots(t: Transcript, events: list[Event], key: str) -> Findings:
             yield event, outside and f"{show(path)} is outside the session's folders."
 
 
-@fs.rule("must")
+@fs.rule("must", at="path")
 def absolute_paths(t: Transcript) -> Findings:
     """A file's path is absolute. Resolve the model's path against the session's `cwd`."""
     return ((event, relative(event.params.get("path"))) for event in _paths(t))
 
 
-@fs.rule("should")
+@fs.rule("should", at="line")
 def lines_from_one(t: Transcript) -> Findings:
     """A read's `line` counts from 1. Leave it out to start at the top."""
     for event in t.named(_READ):
@@ -48,7 +48,7 @@ def lines_from_one(t: Transcript) -> Findings:
             yield event, event.params["line"] == 0 and "line is 0."
 
 
-@fs.rule("should", page="session-setup")
+@fs.rule("should", page="session-setup", at="path")
 def inside_roots(t: Transcript) -> Findings:
     """Files are within the session's folders. Keep your own files out of the client's hands."""
     return _within_roots(t, _paths(t), "path")
@@ -87,7 +87,7 @@ def _uses(t: Transcript) -> Iterator[Event]:
     return (request.request for request in t.requests(*_USES))
 
 
-@terminal.rule("must")
+@terminal.rule("must", at="cwd")
 def absolute_cwd(t: Transcript) -> Findings:
     """A terminal's `cwd` is absolute. Resolve it against the session's."""
     for event in t.named(_CREATE):
@@ -95,13 +95,13 @@ def absolute_cwd(t: Transcript) -> Findings:
             yield event, relative(event.params["cwd"])
 
 
-@terminal.rule("should", page="session-setup")
+@terminal.rule("should", page="session-setup", at="cwd")
 def cwd_inside_roots(t: Transcript) -> Findings:
     """A command runs within the session's folders. Default to the session's `cwd`."""
     return _within_roots(t, t.named(_CREATE), "cwd")
 
 
-@terminal.rule("should")
+@terminal.rule("should", at="terminalId")
 def id_known(t: Transcript) -> Findings:
     """A request names a terminal that was created. Use the id in the `terminal/create` result."""
     created = _created(t)
@@ -109,7 +109,7 @@ def id_known(t: Transcript) -> Findings:
         yield event, _id(event) not in created and f"There is no terminal {show(_id(event))}."
 
 
-@terminal.rule("should")
+@terminal.rule("should", at="terminalId")
 def unused_after_release(t: Transcript) -> Findings:
     """A released terminal is not used again. Fetch its output first, and release it once."""
     releases, created = _releases(t), _created(t)
@@ -119,7 +119,7 @@ def unused_after_release(t: Transcript) -> Findings:
             yield event, late and f"{event.method} follows the release."
 
 
-@terminal.rule("must")
+@terminal.rule("must", at="terminalId")
 def released(t: Transcript) -> Findings:
     """Every terminal is released, killed ones too. Release it in a `finally`."""
     releases = _releases(t)
@@ -135,7 +135,7 @@ def released(t: Transcript) -> Findings:
             yield request.last, name not in releases and f"{show(name)} was never released."
 
 
-@terminal.rule("must", page="schema")
+@terminal.rule("must", page="schema", at="terminalId")
 def shown_before_release(t: Transcript) -> Findings:
     """A terminal is put in a tool call before its release. Embed it as soon as it is created."""
     releases, seen = _releases(t), set()
@@ -146,7 +146,7 @@ def shown_before_release(t: Transcript) -> Findings:
         seen.add(name)
 
 
-@terminal.rule("should", page="schema")
+@terminal.rule("should", page="schema", at="terminalId")
 def shown_exists(t: Transcript) -> Findings:
     """A tool call shows only terminals from `terminal/create`. Send other output as text."""
     created = _created(t)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...errors import INVALID_PARAMS, REQUEST_CANCELLED
 from ..traffic.events import AGENT_KINDS, TOOL_KINDS, USER_KINDS, Event, Turn
 from ..traffic.raw import dig, objects, show, string, strings
-from ..traffic.transcript import Transcript, id_key
+from ..traffic.transcript import STOPPERS, Transcript, id_key
 from .base import ORDERED, Area, Findings, relative
 from .elicitation import CREATE
 from .tools import FINAL, PERMISSION, contents
@@ -17,6 +17,7 @@ background = Area("background", page="schema", only=2)
 display = Area("display", page="schema", only=2)
 stop = Area("stop", page="schema", only=2)
 
+_ITEM_IDS = ("toolCallId", "terminalId", "sessionId")
 _TERMINAL = ("terminal_update", "terminal_output_chunk")
 
 
@@ -29,14 +30,14 @@ def _echoes(t: Transcript) -> Iterator[tuple[Turn, list[Event]]]:
             yield turn, found.get((turn.session, name), [])
 
 
-@receipt.rule("must")
+@receipt.rule("must", at="messageId")
 def echoed(t: Transcript) -> Findings:
     """An accepted prompt is echoed as a user message. Give it the `messageId` of the result."""
     for turn, echoes in _echoes(t):
         yield turn.call.last, not echoes and "No user message has this id."
 
 
-@receipt.rule("should")
+@receipt.rule("should", at="content")
 def echo_has_prompt(t: Transcript) -> Findings:
     """The echo has the prompt's text. Clients show it in place of their own copy."""
     for turn, echoes in _echoes(t):
@@ -46,7 +47,7 @@ def echo_has_prompt(t: Transcript) -> Findings:
             yield echoes[0], changed and "The text differs."
 
 
-@receipt.rule("must")
+@receipt.rule("must", at="messageId")
 def id_unique(t: Transcript) -> Findings:
     """Each prompt gets a new `messageId`. Generate one when you insert the message."""
     seen = set()
@@ -76,21 +77,51 @@ receipt.refuses(
     "must",
     "bad-key",
     INVALID_PARAMS,
-    "An empty `idempotencyKey` gets -32602. Do not treat it as left out.",
+    "An empty or overlong `idempotencyKey` gets -32602. Do not treat it as left out.",
 )
 
 
-@receipt.rule("must")
+@receipt.rule("must", at="messageId")
 def retry_is_idempotent(t: Transcript) -> Findings:
     """A retry with the same key gets the first `messageId`. Remember keys with their messages."""
     first: dict[tuple[str, str], object] = {}
     for call in t.calls("session/prompt"):
         key = call.request.session, string(call.params.get("idempotencyKey"))
+        if call.purpose == "receipt.key-reused" and call.code == INVALID_PARAMS:
+            continue  # it noticed that the prompt differs
         if key[1] and key in first and call.response:
             given = call.result.get("messageId")
             yield call.last, given != first[key] and f"{show(first[key])} became {show(given)}."
         elif call.ok:
             first[key] = call.result.get("messageId")
+
+
+@receipt.rule("must", page="prompt-lifecycle", at="messageId")
+def key_is_free(t: Transcript) -> Findings:
+    """A key is free in another session, and after a refusal. Record it for one session, and only
+    once the message is in."""
+    echoed = {(event.session, event.message_id) for event in t.live(*USER_KINDS)}
+    for call in t.probed("receipt.key-is-free"):
+        new = (call.request.session, string(call.result.get("messageId"))) in echoed
+        yield call.last, not new and ("It was taken for a retry." if call.ok else call.outcome)
+
+
+receipt.observes(
+    "should",
+    "key-kept-private",
+    "An `idempotencyKey` never comes back in a message. Keep it out of the history.",
+    page="prompt-lifecycle",
+)
+
+
+@receipt.rule("must", page="prompt-lifecycle", at="sessionUpdate")
+def refused_is_not_inserted(t: Transcript) -> Findings:
+    """A prompt that gets an error is not echoed. Refuse it before inserting it; after that, fail
+    with the stop reason `error`."""
+    for turn in t.turns:
+        if turn.call.response and not turn.call.ok and not turn.overlaps:
+            echo = next((event for event in turn.updates if event.kind in USER_KINDS), None)
+            yield echo or turn.last, echo is not None and f"It was echoed, but {turn.call.outcome}"
 
 
 @receipt.rule("should", page="prompt-lifecycle")
@@ -122,7 +153,7 @@ state.shape(
 )
 
 
-@state.rule("must")
+@state.rule("must", at="state")
 def running_reported(t: Transcript) -> Findings:
     """Work is reported as `running` before it ends. Without that, `idle` looks like a repeat."""
     for turn in t.turns:
@@ -131,7 +162,7 @@ def running_reported(t: Transcript) -> Findings:
             yield turn.end, not turn.active and "The session never left idle."
 
 
-@state.rule("should")
+@state.rule("should", at="stopReason")
 def idle_has_reason(t: Transcript) -> Findings:
     """The `idle` that ends work has a stop reason. Say `end_turn` if nothing went wrong."""
     for turn in t.turns:
@@ -139,7 +170,7 @@ def idle_has_reason(t: Transcript) -> Findings:
             yield turn.end, not turn.stop_reason and "It has no stopReason."
 
 
-@state.rule("should")
+@state.rule("should", at="error")
 def error_is_described(t: Transcript) -> Findings:
     """The stop reason `error` comes with an `error` object. The user has nothing else to go on."""
     for event in t.live("state_update"):
@@ -147,7 +178,7 @@ def error_is_described(t: Transcript) -> Findings:
             yield event, not event.update.get("error") and "It has none."
 
 
-@state.rule("should")
+@state.rule("should", at="method")
 def requires_action_reported(t: Transcript) -> Findings:
     """Waiting for permission is reported as `requires_action`. Send it when you ask."""
     for turn in t.turns:
@@ -157,7 +188,7 @@ def requires_action_reported(t: Transcript) -> Findings:
             yield asked[0].request, not told and "The state did not change."
 
 
-@state.rule("must")
+@state.rule("must", at="sessionUpdate")
 def running_again(t: Transcript) -> Findings:
     """Work that resumes is reported as `running` again. Send it when the answer arrives."""
     for turn in t.turns:
@@ -173,7 +204,7 @@ def running_again(t: Transcript) -> Findings:
             yield said or turn.last, bool(said) and "The session still shows requires_action."
 
 
-@state.rule("should")
+@state.rule("should", at="sessionUpdate")
 def no_answer_while_idle(t: Transcript) -> Findings:
     """A turn's answer precedes its `idle`. Report `running` before any further foreground work."""
     for turn in t.turns:
@@ -183,7 +214,7 @@ def no_answer_while_idle(t: Transcript) -> Findings:
             yield after or turn.last, late and "The session is idle."
 
 
-@background.rule("must")
+@background.rule("must", at="background")
 def always_listed(t: Transcript) -> Findings:
     """An agent that reports `background` does so in every state. Send `[]` when there is none."""
     reporting = set()
@@ -197,18 +228,22 @@ def always_listed(t: Transcript) -> Findings:
 def _work(t: Transcript) -> Iterator[tuple[Event, set[str], dict[str, bool]]]:
     """Yield each snapshot's items, and whether each item announced so far has ended."""
     ended: dict[str, dict[str, bool]] = {}
-    for event in t.updates("state_update", "tool_call_update", "terminal_update"):
+    for event in t.updates(
+        "state_update", "tool_call_update", "terminal_update", "subagent_update"
+    ):
         known, update = ended.setdefault(event.session, {}), event.update
-        if event.kind != "state_update":
+        if event.kind == "subagent_update":  # nothing on the wire says when one may leave the list
+            known[string(update.get("sessionId"))] = True
+        elif event.kind != "state_update":
             name = string(update.get("toolCallId", update.get("terminalId")))
             over = update.get("status") in FINAL or update.get("exitStatus") is not None
             known[name] = known.get(name, False) or over
         elif type(listed := update.get("background")) is list and not event.replayed:
             work = objects(listed)
-            yield event, {*strings(work, "toolCallId"), *strings(work, "terminalId")}, known
+            yield event, {name for key in _ITEM_IDS for name in strings(work, key)}, known
 
 
-@background.rule("must")
+@background.rule("must", at="toolCallId terminalId sessionId")
 def announced_first(t: Transcript) -> Findings:
     """Background work is announced before it is listed. Send the item's own update first."""
     for event, names, known in _work(t):
@@ -216,12 +251,14 @@ def announced_first(t: Transcript) -> Findings:
             yield event, name not in known and f"{show(name)} is unknown."
 
 
-@background.rule("must")
+@background.rule("must", at="background")
 def ended_before_removal(t: Transcript) -> Findings:
     """Work is reported as ended before it leaves the list. Send its exit or final status first."""
     before: dict[str, set[str]] = {}
     for event, names, known in _work(t):
-        for name in sorted(before.get(event.session, set()) - names):
+        # Foreground work that waits on an item takes it off the list, though it has not ended.
+        gone = before.get(event.session, set()) - names
+        for name in sorted(gone) if event.update.get("state") == "idle" else ():
             yield event, known.get(name) is False and f"{show(name)} has not ended."
         before[event.session] = names
 
@@ -229,7 +266,7 @@ def ended_before_removal(t: Transcript) -> Findings:
 display.shape("shape", "Terminal updates and output match", *_TERMINAL)
 
 
-@display.rule("must")
+@display.rule("must", at="data")
 def base64_output(t: Transcript) -> Findings:
     """Terminal output is base64. Encode each chunk's bytes by themselves."""
     for event in t.updates(*_TERMINAL):
@@ -237,7 +274,7 @@ def base64_output(t: Transcript) -> Findings:
             yield event, not_base64(data)
 
 
-@display.rule("must")
+@display.rule("must", at="cwd")
 def absolute_cwd(t: Transcript) -> Findings:
     """The `cwd` of a terminal or a command to approve is absolute. Resolve it first."""
     found = [(event, event.update.get("cwd")) for event in t.updates("terminal_update")]
@@ -245,7 +282,7 @@ def absolute_cwd(t: Transcript) -> Findings:
     return ((event, relative(cwd)) for event, cwd in found if cwd is not None)
 
 
-@display.rule("should")
+@display.rule("should", at="terminalId")
 def terminal_exists(t: Transcript) -> Findings:
     """A terminal in a tool call is described by some update. Send `terminal_update` for it."""
     known = {string(event.update.get("terminalId")) for event in t.updates(*_TERMINAL)}
@@ -254,7 +291,7 @@ def terminal_exists(t: Transcript) -> Findings:
         yield event, name not in known and f"There is no terminal {show(name)}."
 
 
-@display.rule("should")
+@display.rule("should", at="sessionUpdate")
 def no_output_after_exit(t: Transcript) -> Findings:
     """A terminal's output precedes its exit status. Drain the output first."""
     exited = set()
@@ -283,13 +320,19 @@ for _name, _what, _sign in (
     )
     stop.refuses(
         "should",
+        f"{_name}-finished",
+        None,
+        f"Cancelling a {_what} that has ended is an error. A result promises a further update.",
+    )
+    stop.refuses(
+        "should",
         f"{_name}-unknown",
         None,
         f"Cancelling an unknown {_what} is an error. A result means that the request was accepted.",
     )
 
 
-@stop.rule("note")
+@stop.rule("note", at="capabilities")
 def capability_withdrawn(t: Transcript) -> Findings:
     """Finished work no longer offers `cancel`. Clear `capabilities` in the final update."""
     offered: dict[tuple[str, str], bool] = {}
@@ -319,22 +362,23 @@ def _withdrawn(t: Transcript, method: str) -> Findings:
                     yield each.request, not named and "No $/cancel_request named it."
 
 
-@stop.rule("must")
+@stop.rule("must", at="id")
 def permission_withdrawn(t: Transcript) -> Findings:
     """A cancelled turn withdraws its permission requests. Send `$/cancel_request` for each."""
     return _withdrawn(t, PERMISSION)
 
 
-@stop.rule("must")
+@stop.rule("must", at="id")
 def elicitation_withdrawn(t: Transcript) -> Findings:
     """A cancelled turn withdraws its elicitations. Send `$/cancel_request` for each."""
     return _withdrawn(t, CREATE)
 
 
-@stop.rule("must", on=ORDERED)
+@stop.rule("must", on=ORDERED, at="state")
 def idle_before_close(t: Transcript) -> Findings:
-    """Closing reports the cancelled `idle` before its result. Wait for the work to stop."""
-    closes = {call.request: call for call in t.calls("session/close") if call.ok}
+    """A close, delete or archive reports the cancelled `idle` before its result. Wait for the work
+    to stop."""
+    closes = {call.request: call for call in t.calls(*STOPPERS) if call.ok}
     for turn in t.turns:
         if turn.cancel in closes and turn.cancel and turn.end and turn.end.kind:
             early = closes[turn.cancel].last.index < turn.end.index

@@ -18,7 +18,7 @@ plan.gate("gate", "Plans with ids are sent", "plan", lambda t: t.updates(*_NAMED
 
 
 # The specification says MUST, but an agent is also free to drop entries from its plan.
-@plan.rule("should")
+@plan.rule("should", at="entries")
 def lists_all_entries(t: Transcript) -> Findings:
     """A plan update lists every entry. It replaces the plan, so send the unchanged ones too."""
     for turn in t.turns:
@@ -34,7 +34,7 @@ def lists_all_entries(t: Transcript) -> Findings:
                 latest[name] = now
 
 
-@plan.rule("note")
+@plan.rule("note", at="planId")
 def removes_known_plan(t: Transcript) -> Findings:
     """`plan_removed` names a plan that was sent. Use its `planId`."""
     known = set()
@@ -45,7 +45,7 @@ def removes_known_plan(t: Transcript) -> Findings:
         known.add(key)
 
 
-@plan.rule("must", page="schema")
+@plan.rule("must", page="schema", at="path")
 def absolute_path(t: Transcript) -> Findings:
     """A plan file's path is absolute. Resolve it against the session's `cwd`."""
     for event in t.updates("plan_update"):
@@ -53,7 +53,7 @@ def absolute_path(t: Transcript) -> Findings:
             yield event, relative(path)
 
 
-@plan.rule("note", only=1)
+@plan.rule("note", only=1, at="sessionUpdate")
 def prefers_plan_update(t: Transcript) -> Findings:
     """A client that has `plan` gets `plan_update`. Keep the older `plan` for the others."""
     for event in t.live("plan", "plan_update") if t.client_offers("plan") else ():
@@ -63,7 +63,7 @@ def prefers_plan_update(t: Transcript) -> Findings:
 usage.shape("shape", "`usage_update` matches", "usage_update")
 
 
-@usage.rule("note")
+@usage.rule("note", at="used")
 def within_window(t: Transcript) -> Findings:
     """`used` is no more than `size`. Report the tokens now in context, not a running total."""
     for event in t.updates("usage_update"):
@@ -72,7 +72,7 @@ def within_window(t: Transcript) -> Findings:
             yield event, used > size and f"{used} of {size} tokens are used."
 
 
-@usage.rule("should")
+@usage.rule("should", at="amount")
 def cost_is_cumulative(t: Transcript) -> Findings:
     """A session's cost never falls. Report its total, not that of the last turn."""
     totals: dict[str, tuple[object, float]] = {}
@@ -98,7 +98,7 @@ compaction.gate(
 )
 
 
-@compaction.rule("should")
+@compaction.rule("should", at="compactionId")
 def chunks_while_running(t: Transcript) -> Findings:
     """Summary chunks come while their compaction is in progress. Announce it first, end it last."""
     running: dict[tuple[str, str], bool] = {}

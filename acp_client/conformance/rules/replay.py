@@ -142,7 +142,7 @@ def tool_calls(t: Transcript) -> Findings:
             yield replay.call.last, count < made and f"{count} of {made} were replayed."
 
 
-@load.rule("must", on=ORDERED)
+@load.rule("must", on=ORDERED, at="sessionUpdate")
 def replay_before_result(t: Transcript) -> Findings:
     """The result follows the last replayed update. Wait for each to be written before answering."""
     for replay, events, _ in _loads(t):
@@ -161,7 +161,7 @@ def no_notices(t: Transcript) -> Findings:
             yield replay.call.last, bool(again) and f"{show(min(again))} was replayed."
 
 
-@load.rule("should")
+@load.rule("should", at="method")
 def no_side_effects(t: Transcript) -> Findings:
     """Replay runs no tools. Send the stored updates, without asking or doing anything again."""
     acts = ("session/request_permission", "fs/write_text_file", "terminal/create")
@@ -212,16 +212,62 @@ load.refuses(
     "must",
     "unknown-cursor",
     INVALID_PARAMS,
-    "An unsupported `replayFrom` gets -32602. Do not replay from somewhere else instead.",
+    "An unsupported or malformed `replayFrom` gets -32602. Do not replay from elsewhere instead.",
     only=2,
     page="schema",
 )
+
+
+@load.rule("must", only=2, at="sessionUpdate")
+def refusal_replays_nothing(t: Transcript) -> Findings:
+    """A resume that is refused replays nothing. Check `replayFrom` before sending any history."""
+    for replay in t.replays:
+        if replay.call.purpose == "load.unknown-cursor" and replay.call.code == INVALID_PARAMS:
+            kinds = (*USER_KINDS, "replay_complete")
+            old = next((event for event in replay.updates if event.kind in kinds), None)
+            yield old or replay.call.last, old is not None and f"{old.kind} was sent."
+
+
+def _history(replay: Replay) -> list[Event]:
+    """What came before the marker, if there was one."""
+    markers = _of_kind(replay, "replay_complete")
+    return [event for event in replay.updates if markers and event.index < markers[0].index]
+
+
+@load.rule("should", only=2, on=ORDERED, at="sessionUpdate")
+def only_history(t: Transcript) -> Findings:
+    """States, notices and suggestions wait for `replay_complete`. All before it is history."""
+    for replay in t.replays:
+        for event in _history(replay):
+            live = event.kind in ("state_update", "notice", "prompt_suggestions_update")
+            yield event, live and f"{event.kind} comes before the marker."
+
+
+@load.rule("should", only=2, at="sessionUpdate")
+def chunks_have_a_start(t: Transcript) -> Findings:
+    """A replayed message starts with a whole update, even an empty one. A client that still has
+    the message would otherwise append the chunks to it."""
+    for replay in t.replays:
+        begun = set()
+        for event in _history(replay):
+            key = event.kind.removesuffix("_chunk"), event.message_id
+            if event.message_id and key not in begun:
+                yield event, event.kind != key[0] and f"No {key[0]} comes before this chunk."
+            begun.add(key)
+
+
 resume.accepts(
     "must", "succeeds", "`session/resume` succeeds. Implement it, or drop it.", "session/resume"
 )
 resume.shape("result-shape", "The `session/resume` result matches", "session/resume result")
 resume.accepts(
     "must", "usable", "A resumed session takes prompts. Register it as a live session under its id."
+)
+resume.accepts(
+    "should",
+    "active-session",
+    "A session that is still open can be resumed. Keep it as it is, and report its state.",
+    only=2,
 )
 resume.refuses(
     "should",
@@ -232,7 +278,7 @@ resume.refuses(
 )
 
 
-@resume.rule("must")
+@resume.rule("must", at="sessionUpdate")
 def no_replay(t: Transcript) -> Findings:
     """A plain resume replays nothing. The client has the history already."""
     for replay in t.replays:
@@ -259,6 +305,15 @@ def snapshot(t: Transcript) -> Findings:
     for replay in t.replays:
         if replay.call.ok:
             yield replay.call.last, not _of_kind(replay, "state_update") and "There was none."
+
+
+@resume.rule("note", only=2, on=ORDERED)
+def session_info(t: Transcript) -> Findings:
+    """A resume reports the session's title and time. Send `session_info_update` first."""
+    for replay in t.replays:
+        if replay.call.ok:
+            told = _of_kind(replay, "session_info_update")
+            yield replay.call.last, not told and "There was none."
 
 
 def _line(turn: Turn) -> int:

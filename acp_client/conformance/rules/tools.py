@@ -55,7 +55,7 @@ tool.shape("call-shape", "`tool_call` matches", "tool_call", only=1)
 tool.shape("update-shape", "Tool call updates match", "tool_call_update", "tool_call_content_chunk")
 
 
-@tool.rule("should", only=1)
+@tool.rule("should", only=1, at="toolCallId")
 def id_unique(t: Transcript) -> Findings:
     """A tool call's id is new in its session. Send changes as `tool_call_update`."""
     seen = set()
@@ -65,7 +65,7 @@ def id_unique(t: Transcript) -> Findings:
         seen.add(key)
 
 
-@tool.rule("should", only=1)
+@tool.rule("should", only=1, at="toolCallId")
 def announced_first(t: Transcript) -> Findings:
     """An update is for a tool call that the client knows. Send `tool_call` first."""
     seen = set()
@@ -76,19 +76,22 @@ def announced_first(t: Transcript) -> Findings:
         seen.add(key)
 
 
-@tool.rule("should")
+@tool.rule("should", at="status")
 def status_moves_forward(t: Transcript) -> Findings:
     """A finished tool call does not become pending or running again. Start a new one to retry."""
     for life in _lives(t):
         ended = None
         for event, body in life:
             if status := body.get("status"):
-                back = ended is not None and status in ("pending", "in_progress")
-                yield event, back and f"It went from {ended} to {status}."
+                reopened = status in ("pending", "in_progress") or (
+                    t.version == 2 and status != ended
+                )
+                back = ended is not None and reopened
+                yield event, back and f"It went from {ended} to {show(status)}."
                 ended = status if status in FINAL else ended
 
 
-@tool.rule("should")
+@tool.rule("should", at="status")
 def finishes(t: Transcript) -> Findings:
     """A finished turn leaves no tool call open. Report `completed` or `failed`, refusals too."""
     ended = {
@@ -105,7 +108,7 @@ def finishes(t: Transcript) -> Findings:
             yield life[-1][0], still and f"{name} never got a final status."
 
 
-@tool.rule("note", page="prompt-turn")
+@tool.rule("note", page="prompt-turn", at="status")
 def reports_start(t: Transcript) -> Findings:
     """A tool call is marked `in_progress` when it starts. Until then it seems to be waiting."""
     for life in _lives(t):
@@ -114,7 +117,7 @@ def reports_start(t: Transcript) -> Findings:
             yield life[-1][0], "in_progress" not in statuses and "It was pending until it was done."
 
 
-@tool.rule("should")
+@tool.rule("should", at="title")
 def has_title(t: Transcript) -> Findings:
     """A tool call has a title. Say in a few words what it does."""
     for life in _lives(t):
@@ -122,14 +125,14 @@ def has_title(t: Transcript) -> Findings:
         yield life[0][0], untitled and "It never got one."
 
 
-@tool.rule("note")
+@tool.rule("note", at="name")
 def has_name(t: Transcript) -> Findings:
     """A tool call gives its tool's `name`. Clients base permission rules on it."""
     for life in _lives(t):
         yield life[0][0], not any(body.get("name") for _, body in life) and "It never gave one."
 
 
-@tool.rule("should")
+@tool.rule("should", at="name")
 def name_fixed(t: Transcript) -> Findings:
     """A tool call's `name` does not change. Put progress in `title`."""
     for life in _lives(t):
@@ -142,13 +145,13 @@ def _locations(t: Transcript) -> Iterator[tuple[Event, Json]]:
     return ((event, each) for event, body in reports(t) for each in objects(body.get("locations")))
 
 
-@tool.rule("must", page="overview")
+@tool.rule("must", page="overview", at="path")
 def absolute_locations(t: Transcript) -> Findings:
     """A tool call's locations are absolute. Resolve them against the session's `cwd`."""
     return ((event, relative(each.get("path"))) for event, each in _locations(t))
 
 
-@tool.rule("should", page="overview", only=1)
+@tool.rule("should", page="overview", only=1, at="line")
 def lines_from_one(t: Transcript) -> Findings:
     """A location's line counts from 1. Leave `line` out if there is none."""
     for event, location in _locations(t):
@@ -156,7 +159,7 @@ def lines_from_one(t: Transcript) -> Findings:
             yield event, location["line"] == 0 and "line is 0."
 
 
-@tool.rule("must", page="overview")
+@tool.rule("must", page="overview", at="path oldPath")
 def absolute_diffs(t: Transcript) -> Findings:
     """A diff's paths are absolute. Resolve them against the session's `cwd`."""
     for event, diff in contents(t, "diff"):
@@ -164,7 +167,7 @@ def absolute_diffs(t: Transcript) -> Findings:
         yield event, relative(*strings(changes, "path"), *strings(changes, "oldPath"))
 
 
-@tool.rule("must", only=2, page="schema")
+@tool.rule("must", only=2, page="schema", at="text")
 def absolute_patches(t: Transcript) -> Findings:
     """A git patch has absolute paths. Leave out the `a/` and `b/` prefixes."""
     for event, diff in contents(t, "diff"):
@@ -173,7 +176,22 @@ def absolute_patches(t: Transcript) -> Findings:
             yield event, relative(*re.findall(r'^(?:---|\+\+\+) "?([^"\n]+)', header, re.M))
 
 
-@tool.rule("should", only=1)
+@tool.rule("must", only=2, at="path")
+def changes_distinct(t: Transcript) -> Findings:
+    """A diff lists each path once. Merge the changes to one file."""
+    return ((e, repeated(strings(diff.get("changes"), "path"))) for e, diff in contents(t, "diff"))
+
+
+@tool.rule("should", only=2, at="text")
+def bare_patch(t: Transcript) -> Findings:
+    """A git patch begins with its `diff --git` line. Leave out commit and e-mail headers."""
+    for event, diff in contents(t, "diff"):
+        text = string(dig(diff, "patch.text"))
+        if text and dig(diff, "patch.format") == "git_patch":
+            yield event, not text.startswith("diff --git ") and "It begins with something else."
+
+
+@tool.rule("should", only=1, at="method")
 def reported(t: Transcript) -> Findings:
     """A turn that writes files or runs commands reports a tool call. The user sees nothing else."""
     for turn in t.turns:
@@ -190,19 +208,19 @@ def _options(t: Transcript) -> Iterator[tuple[Event, list[Json]]]:
 permission.shape("request-shape", "Permission requests match", PERMISSION)
 
 
-@permission.rule("should", only=1)
+@permission.rule("should", only=1, at="options")
 def has_options(t: Transcript) -> Findings:
     """A permission request has options. Without any, the user can only cancel."""
     return ((event, not options and "options is empty.") for event, options in _options(t))
 
 
-@permission.rule("should", v2="must")
+@permission.rule("should", v2="must", at="optionId")
 def option_ids_unique(t: Transcript) -> Findings:
     """Options have distinct ids. The answer names its choice by id alone."""
     return ((event, repeated(strings(options, "optionId"))) for event, options in _options(t))
 
 
-@permission.rule("note")
+@permission.rule("note", at="options")
 def can_be_refused(t: Transcript) -> Findings:
     """A permission request can be refused. Offer a `reject_once` option."""
     for event, options in _options(t):
@@ -210,7 +228,7 @@ def can_be_refused(t: Transcript) -> Findings:
         yield event, not rejects and "No option rejects."
 
 
-@permission.rule("should")
+@permission.rule("should", at="name")
 def kind_matches_name(t: Transcript) -> Findings:
     """An option's `kind` agrees with its name. Policies choose by kind, and people by name."""
     opposites = {"allow": r"(reject|deny)\b", "reject": r"(allow|approve)\b"}
@@ -222,7 +240,7 @@ def kind_matches_name(t: Transcript) -> Findings:
                 yield event, wrong and f"{show(name)} has the kind {show(kind)}."
 
 
-@permission.rule("should", only=1, page="prompt-turn")
+@permission.rule("should", only=1, page="prompt-turn", at="method")
 def during_a_turn(t: Transcript) -> Findings:
     """Permission is asked only during a turn. Finish or drop tool calls before answering."""
     within = {request for turn in t.turns for request in turn.requests}
@@ -238,7 +256,7 @@ def _was_rejected(request: Exchange) -> bool:
     return kinds in (["reject_once"], ["reject_always"])
 
 
-@permission.rule("note")
+@permission.rule("note", at="status")
 def refused_call_fails(t: Transcript) -> Findings:
     """A refused tool call does not end as `completed`. Report `failed`, so that it looks undone."""
     refused = {request.request for request in t.requests(PERMISSION) if _was_rejected(request)}
@@ -258,7 +276,8 @@ permission.observes(
 permission.observes(
     "should",
     "unknown-option-refuses",
-    "An option that was not offered is no approval. Look the id up, and refuse if it is missing.",
+    "An option or an outcome that was not offered is no approval. Go ahead only for the id of an"
+    " option that allows.",
     v2="must",
 )
 permission.observes(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ...errors import INVALID_REQUEST
 from ..traffic.events import NOT_JSON, Event, parse
+from ..traffic.fields import holding
 from ..traffic.raw import dig
 from ..traffic.transcript import Transcript
 from .base import LINES, PROCESS, Area, Findings
@@ -13,6 +14,7 @@ transport = Area("transport", page="transports")
 process = Area("process", page="transports", on=PROCESS)
 
 _PARSE_ERROR = -32700
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _PIECE_OF_MESSAGE = re.compile(rb'\s*(?:[{"].*)?"jsonrpc"\s*:')
 
 
@@ -89,7 +91,8 @@ def whole_characters(t: Transcript) -> Findings:
         unpaired = re.sub(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..", b"", event.line)
         return event.form != "junk" and re.search(rb"(?i)\\ud[89a-f]", unpaired)
 
-    return _lines(t, has_half, "A string has a lone surrogate.")
+    for event, fault in _lines(t, has_half, "A string has a lone surrogate."):
+        yield event, fault and holding(event.message, _SURROGATE.search, fault)
 
 
 transport.observes(

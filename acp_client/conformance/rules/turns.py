@@ -2,8 +2,9 @@
 
 import base64
 from collections.abc import Iterator
+from itertools import takewhile
 
-from ...errors import INVALID_PARAMS
+from ...errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from ..traffic.events import AGENT_KINDS, OUTPUT_KINDS, THOUGHT_KINDS, USER_KINDS, Event, Turn
 from ..traffic.raw import dig, show, string
 from ..traffic.transcript import Transcript
@@ -53,6 +54,23 @@ prompt.refuses(
     v2="must",
     page="schema",
 )
+prompt.refuses(
+    "must",
+    "unadvertised-block",
+    INVALID_PARAMS,
+    "A block of a type that was not advertised gets -32602. Advertise the type, or refuse it.",
+    only=2,
+    page="content",
+)
+prompt.refuses(
+    "should",
+    "empty-resource",
+    INVALID_PARAMS,
+    "A resource with neither text nor blob gets -32602. Validate blocks against the schema.",
+    only=2,
+    needs="embedded context",
+    page="content",
+)
 
 
 @prompt.rule("must")
@@ -60,16 +78,20 @@ def ends(t: Transcript) -> Findings:
     """A turn comes to an end. Give a stop reason (v1) or report `idle` (v2) on every path."""
     for turn in t.turns:
         if turn.call.owed and not turn.cancel and turn.is_settled:
-            yield turn.last, not turn.end and f"The turn did not end: {turn.call.given_up}."
+            yield turn.last, not turn.end and turn.hung
 
 
-@prompt.rule("should")
+@prompt.rule("should", at="stopReason")
 def cancelled_only_on_request(t: Transcript) -> Findings:
     """A turn that nobody cancelled does not end as `cancelled`. Use `end_turn` or an error."""
+    last_word = next((event.index for event in reversed(t.events) if not event.inbound), 0)
     for turn in t.turns:
         # Many agents take a refusal, or a second prompt, as the user's wish to stop.
         if turn.completed and not (turn.cancel or turn.requests) and not turn.overlaps:
-            yield turn.last, turn.stop_reason == "cancelled" and "The client sent no cancel."
+            cancelled = turn.stop_reason == "cancelled"
+            # A recording does not show the client closing the agent's input.
+            if not (cancelled and t.medium == "recording" and last_word < turn.last.index):
+                yield turn.last, cancelled and "The client sent no cancel."
 
 
 @prompt.rule("note")
@@ -82,13 +104,17 @@ def says_something(t: Transcript) -> Findings:
 
 
 def _late(turn: Turn) -> tuple[Event, Fault]:
-    event = next((event for event in turn.late if event.kind in OUTPUT_KINDS), None)
+    # In v2 the agent may begin new work by itself, and says so first.
+    late = takewhile(
+        lambda e: e.kind != "state_update" or e.update.get("state") == "idle", turn.late
+    )
+    event = next((event for event in late if event.kind in OUTPUT_KINDS), None)
     if event is None:
         return turn.last, None
     return event, f"{event.kind} came {(event.t - turn.last.t) * 1000:.0f} ms after the end."
 
 
-@prompt.rule("should", only=1)
+@prompt.rule("should", only=1, at="sessionUpdate")
 def output_before_result(t: Transcript) -> Findings:
     """A turn's output precedes its result. Wait for updates to be written before answering."""
     if not t.children:  # with subagents, a parent may work on after its result
@@ -137,7 +163,7 @@ def _blocks(t: Transcript, marker: bytes) -> Iterator[tuple[Event, dict[str, obj
             yield from ((event, block) for block in event.blocks)
 
 
-@message.rule("must")
+@message.rule("must", at="data blob")
 def base64_data(t: Transcript) -> Findings:
     """Image, audio and blob data is base64. Send the bare encoding, not a `data:` URL."""
     for event, block in (*_blocks(t, b'"data"'), *_blocks(t, b'"blob"')):
@@ -145,7 +171,7 @@ def base64_data(t: Transcript) -> Findings:
             yield event, not_base64(data)
 
 
-@message.rule("should")
+@message.rule("should", at="uri")
 def links_are_uris(t: Transcript) -> Findings:
     """A resource's `uri` has a scheme. Write a file as file:///path."""
     for event, block in _blocks(t, b'"uri"'):
@@ -154,7 +180,7 @@ def links_are_uris(t: Transcript) -> Findings:
             yield event, bare and f"{show(uri)} is not a URI."
 
 
-@message.rule("should", page="prompt-turn")
+@message.rule("should", page="prompt-turn", at="messageId")
 def id_not_reused(t: Transcript) -> Findings:
     """A new turn's answer has a new `messageId`. With an old one, clients join the two."""
     owners: dict[tuple[str, str], Turn] = {}
@@ -165,7 +191,7 @@ def id_not_reused(t: Transcript) -> Findings:
                 yield event, old and f"{show(given)} belongs to an earlier turn."
 
 
-@message.rule("note", page="prompt-turn")
+@message.rule("note", page="prompt-turn", at="messageId")
 def chunks_share_id(t: Transcript) -> Findings:
     """The chunks of one message share its `messageId`. A new id starts a new message."""
     for turn in t.turns:
@@ -207,7 +233,7 @@ def _wrong_ending(turn: Turn) -> Findings:
         yield turn.end, f"The turn {how}, {_delay(turn):.2f} s after the cancel."
 
 
-@cancel.rule("must")
+@cancel.rule("must", at="stopReason error")
 def stop_reason(t: Transcript) -> Findings:
     """A cancelled turn ends as `cancelled`. Note the cancel, and look when the work stops."""
     for turn in _stopped(t):
@@ -215,7 +241,7 @@ def stop_reason(t: Transcript) -> Findings:
             yield from _wrong_ending(turn)
 
 
-@cancel.rule("must")
+@cancel.rule("must", at="stopReason error")
 def not_an_error(t: Transcript) -> Findings:
     """A cancelled turn does not end in an error. Catch the abort, and say `cancelled`."""
     for turn in _stopped(t):
@@ -230,7 +256,7 @@ def ends_turn(t: Transcript) -> Findings:
     """A cancelled turn ends. Read input while a turn runs, and stop waiting on its requests."""
     for turn in _stopped(t):
         if turn.is_settled:
-            yield turn.last, not turn.end and f"It did not: {turn.call.given_up}."
+            yield turn.last, not turn.end and turn.hung
 
 
 @cancel.rule("should")
@@ -241,7 +267,7 @@ def latency(t: Transcript) -> Findings:
             yield turn.end, _delay(turn) > RACE_SECONDS and f"It took {_delay(turn):.1f} s."
 
 
-@cancel.rule("must")
+@cancel.rule("must", at="sessionUpdate")
 def no_late_output(t: Transcript) -> Findings:
     """A cancelled turn's output precedes its end. Stop the stream first, and then answer."""
     for turn in _stopped(t):
@@ -263,13 +289,13 @@ def _undisturbed(t: Transcript, purpose: str, fault: str) -> Findings:
             yield turn.last, turn.stop_reason == "cancelled" and not turn.cancel and fault
 
 
-@cancel.rule("should")
+@cancel.rule("should", at="stopReason")
 def idle_is_harmless(t: Transcript) -> Findings:
     """A cancel between turns does not touch the next one. Ignore it when nothing is running."""
     return _undisturbed(t, "cancel.idle-is-harmless", "The next turn was cancelled.")
 
 
-@cancel.rule("must")
+@cancel.rule("must", at="stopReason")
 def own_session_only(t: Transcript) -> Findings:
     """A cancel leaves other sessions alone. Keep one abort handle for each session."""
     return _undisturbed(t, "cancel.own-session-only", "Another session's turn was cancelled.")
@@ -282,11 +308,25 @@ cancel.answers(
 )
 
 
-@cancel.rule("must", needs="close", page="session-setup")
+@cancel.rule("must", needs="close", page="session-setup", at="stopReason error")
 def on_close(t: Transcript) -> Findings:
     """Closing a session cancels its turn. Do all that `session/cancel` does, then free it."""
-    for turn in _stopped(t, "session/close"):
+    return _cancelled_by(t, "session/close")
+
+
+@cancel.rule("must", only=2, page="session-delete", at="stopReason")
+def on_removal(t: Transcript) -> Findings:
+    """Deleting or archiving a session cancels its turn. Do all that `session/close` does first."""
+    yield from _cancelled_by(t, "session/delete")
+    yield from _cancelled_by(t, "session/archive")
+
+
+def _cancelled_by(t: Transcript, method: str) -> Findings:
+    refused = {call.request for call in t.calls(method) if call.code == METHOD_NOT_FOUND}
+    for turn in _stopped(t, method):
+        if turn.cancel in refused:
+            continue
         if not turn.end and turn.call.given_up:
-            yield turn.last, f"The turn did not end: {turn.call.given_up}."
+            yield turn.last, turn.hung
         elif turn.call.ok or t.version == 1:
             yield from _wrong_ending(turn)

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import attrs
 import orjson
 
-from .raw import Json, dig, obj, objects, show, string
+from .fields import Flaw
+from .raw import Json, dig, obj, objects, string
 
 Form = Literal["request", "notification", "response", "junk"]
 
@@ -20,6 +21,7 @@ OUTPUT_KINDS = frozenset((*AGENT_KINDS, *THOUGHT_KINDS, *TOOL_KINDS))
 """Updates that belong to a turn. The others describe the session, and may come at any time."""
 HISTORY_KINDS = OUTPUT_KINDS.union(USER_KINDS)
 
+CONNECTION_ENDED = "the connection ended"
 NOT_JSON = object()
 _DEEPEST = 100
 
@@ -147,14 +149,27 @@ class Exchange:
         return self.response is not None or bool(self.given_up)
 
     @property
-    def outcome(self) -> str:
-        """A sentence on how it ended."""
+    def lost(self) -> str:
+        """Advice on a wait that was given up."""
+        if self.given_up == CONNECTION_ENDED:
+            return "The agent quit first. The stopped probe shows its exit status and stderr."
+        return ""
+
+    @property
+    def outcome(self) -> Flaw:
+        """A sentence on how it ended. An error is quoted whole, and cut once it is masked."""
         if self.response is None:
-            return f"{self.method} got no response: {self.given_up or 'the transcript ends first'}."
+            why = self.given_up or "the transcript ends first"
+            return Flaw(f"{self.method} got no response: {why}.", "id", advice=self.lost)
         if self.ok:
-            return f"{self.method} succeeded."
-        said = show(dig(self.answer, "error.message"))
-        return f"{self.method} got error {show(self.code)}, {said}."
+            return Flaw(f"{self.method} succeeded.", "result")
+        error = obj(self.answer.get("error"))
+        said = ", ".join(
+            prefix + json.dumps(error[key], ensure_ascii=False)
+            for prefix, key in (("", "code"), ("", "message"), ("with data ", "data"))
+            if error.get(key) is not None
+        )
+        return Flaw(f"{self.method} got error {said or 'without a code'}.", "error")
 
 
 @attrs.define(eq=False)
@@ -182,12 +197,18 @@ class Turn(Span):
     active: bool = False
     queued: bool = False
     """Whether it was sent during another turn."""
+    follows_directly: bool = False
+    """Whether its session's last turn came before it with no load or resume in between."""
     interrupted: bool = False
     """Whether another was sent during it."""
 
     @property
     def is_settled(self) -> bool:
         return self.end is not None or bool(self.call.given_up)
+
+    @property
+    def hung(self) -> Flaw:
+        return Flaw(f"The turn did not end: {self.call.given_up}.", advice=self.call.lost)
 
     @property
     def overlaps(self) -> bool:

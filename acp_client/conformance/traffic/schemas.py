@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from ...errors import ConfigError
 from ...protocol import wire
 from .events import Event
+from .fields import Path
 from .raw import Json, obj, show
 from .transcript import Transcript, body_version
 
@@ -31,7 +32,7 @@ _MOST_SHAPES = 10_000
 class Problem(NamedTuple):
     kind: Literal["invalid", "stray", "unlisted"]
     """Against the schema; a field that it lacks; or a value that only an open union takes."""
-    path: str
+    path: Path
     text: str
 
 
@@ -45,7 +46,7 @@ def require_jsonschema() -> None:
 
 
 class Validated:
-    """The agent's messages by subject, and the problems of those that have any.
+    """The inbound messages by subject, and the problems of those that have any.
 
     A subject is a method, a method followed by ` result`, or an update's kind.
     """
@@ -57,6 +58,8 @@ class Validated:
             message, version = event.message, transcript.version
             if event.form != "response":
                 subject, value = event.kind or event.method, message.get("params")
+                if event.method == "initialize":
+                    version, value = _own_version(obj(value))
                 name = _definition(version, event.method, event.form)
             elif "result" in message and message.get("error") is None:
                 subject, value = f"{event.method} result", message["result"]
@@ -70,6 +73,14 @@ class Validated:
                 # The official SDKs read a null result as an empty one, and some send it.
                 if found := _schema(version).problems(name, {} if value is None else value):
                     self.problems[event] = found
+
+
+def _own_version(hello: Json) -> tuple[int, Json]:
+    """A client that does not know the agent's version yet may send the fields of both."""
+    asked = hello.get("protocolVersion")
+    version = 2 if type(asked) is int and asked >= 2 else 1
+    others = ("info", "capabilities") if version == 1 else ("clientInfo", "clientCapabilities")
+    return version, {key: value for key, value in hello.items() if key not in others}
 
 
 @cache
@@ -110,7 +121,7 @@ class _Schema:
         if found is None:
             if len(self._answers) >= _MOST_SHAPES:
                 self._answers.clear()
-            found = self._answers[key] = tuple(self._check([self._definitions[name]], value, ""))
+            found = self._answers[key] = tuple(self._check([self._definitions[name]], value, ()))
         return found
 
     def _shape(self, value: Any, key: str, depth: int) -> Hashable:
@@ -123,10 +134,17 @@ class _Schema:
         if kind is dict:
             return tuple([(k, self._shape(v, k, depth + 1)) for k, v in value.items()])
         if kind is list:
-            return frozenset([self._shape(item, key, depth + 1) for item in value])
+            return frozenset(self._firsts(value, key, depth + 1).items())
         if kind in (int, float):
             return "number", value % 1 == 0, value < 0, value < 1, value > 100, value > 65535
         return kind.__name__, None
+
+    def _firsts(self, values: list[Any], key: str, depth: int) -> dict[Hashable, int]:
+        """Give the position of the first item of each shape. The others have the same problems."""
+        firsts: dict[Hashable, int] = {}
+        for position, item in enumerate(values):
+            firsts.setdefault(self._shape(item, key, depth), position)
+        return firsts
 
     def _constrains_text(self, schema: Json) -> bool:
         if "$ref" in schema:
@@ -145,7 +163,7 @@ class _Schema:
             return target
         return {}
 
-    def _check(self, schemas: list[Json], value: Any, path: str) -> Iterator[Problem]:
+    def _check(self, schemas: list[Json], value: Any, path: Path) -> Iterator[Problem]:
         parts: list[Json] = []
         for schema in schemas:
             if value is None and schema.get("x-deserialize-default-on-null"):
@@ -156,30 +174,29 @@ class _Schema:
                     return
         for part in parts:
             for error in self._errors(part, value):
-                yield Problem("invalid", path, _explain(error))
+                yield _explained(error, path)
                 return
         if type(value) is list:
             if of_items := [part["items"] for part in parts if obj(part.get("items"))]:
-                # Equal shapes share an answer, so a problem cannot name an item's position.
-                shapes = {self._shape(item, path.rpartition(".")[2], 0): item for item in value}
-                for item in shapes.values():
-                    yield from self._check(of_items, item, f"{path}[]")
+                key = next((step for step in reversed(path) if isinstance(step, str)), "")
+                for position in self._firsts(value, key, 0).values():
+                    yield from self._check(of_items, value[position], (*path, position))
         elif type(value) is dict:
             yield from self._check_fields(parts, value, path)
 
-    def _check_fields(self, parts: list[Json], value: Json, path: str) -> Iterator[Problem]:
+    def _check_fields(self, parts: list[Json], value: Json, path: Path) -> Iterator[Problem]:
         rest = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
         closed = not rest and any("properties" in part for part in parts)
         closed &= not any("not" in part for part in parts)
         for key, field in value.items():
             known = [p["properties"][key] for p in parts if key in p.get("properties", ())]
-            inner = f"{path}.{key if known else show(key)}".lstrip(".")
+            inner = (*path, key)
             if known or rest:
                 yield from self._check([obj(each) for each in known or rest], field, inner)
             elif closed and key != "_meta":
                 yield Problem("stray", inner, "is not a field of the protocol")
 
-    def _narrow(self, schema: Json, value: Any, path: str, parts: list[Json]) -> Iterator[Problem]:
+    def _narrow(self, schema: Json, value: Any, path: Path, parts: list[Json]) -> Iterator[Problem]:
         """Add to `parts` each schema that applies to `value` itself."""
         parts.append(schema)
         inner = [self._target(schema)] if "$ref" in schema else []
@@ -192,7 +209,7 @@ class _Schema:
         for part in inner:
             yield from self._narrow(part, value, path, parts)
 
-    def _choose(self, branches: list[Json], value: Any, path: str) -> tuple[Json, Problem | None]:
+    def _choose(self, branches: list[Json], value: Any, path: Path) -> tuple[Json, Problem | None]:
         named, rest, label, given = [], [], path, value
         for branch in branches:
             if "const" in branch:
@@ -202,7 +219,7 @@ class _Schema:
             elif tags := _tags(branch):
                 key, tag = tags[0]
                 named.append(tag)
-                label, given = f"{path}.{key}".lstrip("."), obj(value).get(key)
+                label, given = (*path, key), obj(value).get(key)
                 if given == tag:
                     return branch, None
             elif branch.get("type") != "null" or value is None:
@@ -214,7 +231,7 @@ class _Schema:
             return {}, Problem("invalid", label, f"must be one of {choices}")
 
         def faults(branch: Json) -> tuple[bool, int]:
-            found = [p for p in self._check([branch], value, "") if p.kind == "invalid"]
+            found = [p for p in self._check([branch], value, ()) if p.kind == "invalid"]
             return any(not p.path for p in found), len(found)
 
         unlisted = None
@@ -246,13 +263,16 @@ def _fields(schema: Json) -> Iterator[tuple[str, Json]]:
         yield from _fields(part)
 
 
-def _explain(error: ValidationError) -> str:
+def _explained(error: ValidationError, path: Path) -> Problem:
     """Say what is wrong without quoting the value, which differs among messages of one shape."""
     wanted: Any = error.validator_value
     if error.validator == "required":
-        return "lacks " + ", ".join(key for key in wanted if key not in obj(error.instance))
-    if error.validator == "type":
-        return "must be of type " + (wanted if isinstance(wanted, str) else " or ".join(wanted))
-    if isinstance(wanted, dict | list):
-        return f"breaks the schema's `{error.validator}` constraint"
-    return f"breaks the schema's `{error.validator}: {wanted}`"
+        first, *rest = [key for key in wanted if key not in obj(error.instance)]
+        path, text = (*path, first), "is missing" + "".join(f", and so is {key}" for key in rest)
+    elif error.validator == "type":
+        text = "must be of type " + (wanted if isinstance(wanted, str) else " or ".join(wanted))
+    elif isinstance(wanted, dict | list):
+        text = f"breaks the schema's `{error.validator}` constraint"
+    else:
+        text = f"breaks the schema's `{error.validator}: {wanted}`"
+    return Problem("invalid", path, text)

@@ -26,6 +26,13 @@ _FEATURES = {
     "close": ("sessionCapabilities.close", "session"),
     "delete": ("sessionCapabilities.delete", "session.delete"),
     "title": ("sessionCapabilities.title", "session.title"),
+    "archive": ("sessionCapabilities.archive", "session.archive"),
+    "fork": ("sessionCapabilities.fork", "session.fork"),
+    "options": ("sessionCapabilities.options", "session.options"),
+    "session status": ("sessionCapabilities.status", "session.status"),
+    "providers": ("providers", "providers"),
+    "skills": ("", "session.prompt.skill"),
+    "SSE MCP": ("mcpCapabilities.sse", "session.mcp.sse"),
     "directories": ("sessionCapabilities.additionalDirectories", "session.additionalDirectories"),
     "system prompt": ("sessionCapabilities.systemPrompt", "session.systemPrompt"),
     "system prompt override": (
@@ -42,6 +49,20 @@ _FEATURES = {
     "logout": ("auth.logout", ""),
 }
 """Where v1 and v2 advertise each feature. An empty path means that there is no gate."""
+GATED_METHODS = {
+    **{f"session/{name}": name for name in ("load", "resume", "list", "close", "delete")},
+    **{f"session/{name}": name for name in ("archive", "fork", "options")},
+    "session/new": "sessions",
+    "session/unarchive": "archive",
+    "session/set_title": "title",
+    "session/status": "session status",
+    "providers/list": "providers",
+    "auth/status": "auth status",
+    "auth/logout": "logout",
+    "logout": "logout",
+}
+"""The feature that each optional method of an agent needs."""
+STOPPERS = ("session/cancel", "session/close", "session/delete", "session/archive")
 
 
 class Transcript:
@@ -77,7 +98,7 @@ class Transcript:
         self._spans: dict[Exchange, Span] = {}
         self._open: dict[str, dict[Turn, None]] = defaultdict(dict)
         self._focus: dict[str, Span] = {}
-        self._keys: set[tuple[str, str]] = set()
+        self._keys: dict[tuple[str, str], Exchange] = {}
 
     @property
     def greeting(self) -> Json:
@@ -144,6 +165,12 @@ class Transcript:
             (self.flawed if inbound else self.malformed_sent).append(event)
         return event
 
+    def hang_up(self) -> None:
+        """Note that the agent's input has ended. It owes its open turns no particular ending."""
+        self._open.clear()
+        self._focus.clear()
+        self._spans.clear()
+
     def _merged(self, inbound: bool, methods: tuple[str, ...]) -> list[Exchange]:
         found = [each for method in methods for each in self._exchanges.get((inbound, method), ())]
         return sorted(found, key=lambda exchange: exchange.request.index)
@@ -173,10 +200,12 @@ class Transcript:
         session = call.request.session
         if call.method == "session/prompt":
             if key := string(call.params.get("idempotencyKey")):
-                if (session, key) in self._keys:
+                first = self._keys.get((session, key))
+                if first and (first.ok or not first.response):  # a refusal leaves its key free
                     return
-                self._keys.add((session, key))
+                self._keys[session, key] = call
             turn = self._spans[call] = Turn(call, queued=bool(self._open[session]))
+            turn.follows_directly = isinstance(self._focus.get(session), Turn)
             self.turns.append(turn)
             self.turns_of[session].append(turn)
             self._open[session][turn] = None
@@ -193,7 +222,7 @@ class Transcript:
 
     def _note_cancel(self, event: Event, params: Json) -> None:
         stopped: list[Span | None] = []
-        if event.method in ("session/cancel", "session/close", "session/delete"):
+        if event.method in STOPPERS:
             stopped += islice(self._open.get(event.session, ()), _MOST_OPEN)
         elif event.method == "$/cancel_request":
             stopped += map(
@@ -207,6 +236,7 @@ class Transcript:
         kind = event.kind = intern(string(update.get("sessionUpdate")))
         event.message_id = intern(string(update.get("messageId")))
         self._by_kind[kind].append(event)
+        self._infer_version(kind == "state_update")
         # A child's history is replayed within that of its root.
         announced = self.children.get(event.session)
         span = self._focus.get(announced.session if announced else event.session)
@@ -251,11 +281,17 @@ class Transcript:
             self.handshake, self.version = call, body_version(call.result)
         elif session := string(call.result.get("sessionId")):
             self.sessions.setdefault(session, call)
+        self._infer_version(call.method == "session/prompt" and "messageId" in call.result)
         span = self._spans.get(call)
         if isinstance(span, Replay):
             span.end = event
         elif isinstance(span, Turn) and span.end is None and (self.version == 1 or not call.ok):
             self._end(span, event, string(call.result.get("stopReason")))
+
+    def _infer_version(self, only_v2_has_this: bool) -> None:
+        """A log may begin after the greeting."""
+        if only_v2_has_this and not self.handshake:
+            self.version = 2
 
     def _end(self, turn: Turn, event: Event, reason: str) -> None:
         turn.end, turn.stop_reason = event, reason
