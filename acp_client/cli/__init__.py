@@ -18,6 +18,9 @@ _SUBCOMMANDS = {
     "install": ("catalog", "Download an agent that a registry has as a binary."),
     "info": ("catalog", "Show an agent's capabilities, and the timers in force."),
     "demo": ("turns", "Watch the timers work on a scripted agent. It needs no account."),
+    "tap": ("traffic", "Stand between any editor and its agent, and record."),
+    "show": ("traffic", "Draw a recording as a timeline."),
+    "diff": ("traffic", "Say what differs between two recordings, or two reports."),
     "replay": ("traffic", "Act as the agent of a recording."),
     "check": ("traffic", "Test an agent against the protocol."),
 }
