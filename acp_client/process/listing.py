@@ -129,7 +129,3 @@ def _processes(any_age: bool) -> Iterator[ListedProcess]:
             with process.oneshot():
                 if not _has_ended(process):
                     yield ListedProcess(process, process.ppid(), session, markers)
-
-
-Member = ListedProcess
-census = list_processes
