@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -13,7 +14,7 @@ from . import models
 from .agents.quirks import quirks_of
 from .base.timeouts import Timeouts
 from .errors import AUTH_REQUIRED, INVALID_PARAMS, AcpError, AuthRequired, RpcError
-from .host.permissions import CANCELLED, PermissionRequest, answer, deny_all
+from .host.permissions import CANCELLED, PermissionRequest, decide, deny_all
 from .options import CallOptions, apply_options
 from .protocol.convert import DecodeError, decode
 from .protocol.dialect import Dialect, decode_optional, decode_result
@@ -21,18 +22,19 @@ from .protocol.keys import session_id_of
 from .protocol.negotiation import Offer, choose_dialect, initialize_params, may_retry_as_v1
 from .router import Router
 from .rpc.handler import Handler
-from .state.entries import ToolCallState
+from .state.session_state import SessionState
 
 if TYPE_CHECKING:
     from .channel import Channel
     from .host.files import FileService
+    from .host.gate import Gate
     from .host.terminals import TerminalService
     from .host.threads import FileThreads
+    from .host.workspace import Workspace
     from .options import ClientOptions
     from .protocol.dialect import Raw
     from .rpc.connection import Connection
-
-_REQUEST_SIZE = 1024  # what a tool call known only from a permission request counts for
+    from .state.entries import ToolCallState
 
 
 class Link:
@@ -52,6 +54,21 @@ class Link:
         from .host.threads import FileThreads
 
         return FileThreads(self.connection.limits)
+
+    @cached_property
+    def _gate(self) -> Gate:
+        from .host.gate import Gate
+
+        def note(session_id: str, title: str, kind: str, path: str | None) -> None:
+            if channel := self.router.find({"sessionId": session_id}):
+                channel.state.history.refuse(title, kind, path)
+
+        return Gate(self._policy, getattr(self.connection.transport, "sandbox", None), note)
+
+    def would_refuse(self, call: ToolCallState, workspace: Workspace) -> bool:
+        from .host.gate import would_refuse
+
+        return would_refuse(self._policy, call, workspace)
 
     async def initialize(self) -> None:
         connection, offer = self.connection, self._serve()
@@ -104,7 +121,7 @@ class Link:
         def store(result: Any) -> str:
             stored = decode_result(models.SetSessionTitleResponse, "session/set_title", result)
             if channel := self.router.channels.get(session_id):
-                channel.state.title = stored.title
+                channel.state.set_title(stored.title)
             return stored.title
 
         self.dialect.require("title", "setting a title")
@@ -112,6 +129,8 @@ class Link:
         return str(await self.call_with("session/set_title", params, timeouts, options, store))
 
     def typed(self, error: AcpError) -> AcpError:
+        if isinstance(error, RpcError):
+            error.add_stderr(self.connection.describe())
         if not isinstance(error, RpcError) or error.code != AUTH_REQUIRED:
             return error
         return AuthRequired(error, self.dialect.auth_methods())
@@ -135,7 +154,16 @@ class Link:
             from .host.files import FileService, LocalFiles
 
             files = LocalFiles() if files is True else files
-            self._files = FileService(files, router.workspace_of, self.threads, connection.limits)
+            self._files = FileService(
+                files,
+                router.workspace_of,
+                self.threads,
+                connection.limits,
+                gate=self._gate,
+                state=options.get("state_folders", ()),
+                drained=connection.writer.flush,
+                is_local=hasattr(connection.transport, "argv"),
+            )
             served |= self._files.handlers()
         if terminals := options.get("terminals"):
             from .host.terminals import TerminalService
@@ -146,6 +174,7 @@ class Link:
                 connection.tasks,
                 connection.limits,
                 environment=getattr(connection.transport, "environment", None),
+                gate=self._gate,
             )
             served |= self.terminals.handlers()
             connection.cleanups.append(self.terminals.aclose)
@@ -154,7 +183,7 @@ class Link:
             from .host.elicitation import ElicitationService
 
             service = ElicitationService(
-                form, url, lambda: self.dialect.agent_name, self._is_cancelled
+                form, url, lambda: self.dialect.agent_name, self._is_cancelled, self._eliciting
             )
             served |= service.handlers()
             routes["elicitation/complete"] = service.complete
@@ -176,6 +205,19 @@ class Link:
         channel = self.router.find(params)
         return channel.is_cancelling if channel else self.router.was_closed(params)
 
+    def _state_of(self, channel: Channel | None) -> SessionState:
+        return channel.state if channel else SessionState(self.connection.limits)
+
+    @contextmanager
+    def _eliciting(self, params: Any) -> Iterator[None]:
+        state = self._state_of(self.router.find(params))
+        question = state.ask(params["mode"], str(params.get("message", "")))
+        try:
+            yield
+            state.close_question(question, "answered")
+        finally:
+            state.close_question(question, "cancelled")
+
     def _permission(self, params: Any) -> Any:
         if self._is_cancelled(params):
             return CANCELLED
@@ -187,12 +229,10 @@ class Link:
             options = [decode(models.PermissionOption, option) for option in params["options"]]
         except DecodeError as error:
             raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
-        if channel is not None and subject.tool_call_id:
-            in_background = subject.tool_call_id in channel.state.background_tool_calls
-            call = channel.state.history.ask_about(subject, _REQUEST_SIZE, in_background).snapshot()
-        else:
-            call = ToolCallState(subject.tool_call_id)
-            call.apply(subject)
+        state = self._state_of(channel)
+        question = state.ask_permission(subject)
+        call = question.tool_call
+        assert call is not None
         title, description, meta = (
             params.get("title"),
             params.get("description"),
@@ -208,7 +248,7 @@ class Link:
             description if isinstance(description, str) else None,
             meta if isinstance(meta, dict) else None,
         )
-        return answer(request, self._policy(request))
+        return decide(self._policy, request, partial(state.close_question, question))
 
     def _note_auth_status(self, params: Any, size: int) -> None:
         self.auth_status = read_auth_status(params) or self.auth_status

@@ -11,7 +11,6 @@ import logging
 import os
 import re
 import shutil
-import tomllib
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,9 +21,12 @@ from ..base.text import as_text, excerpt, printable
 from ..errors import ConfigError
 from .builtin import COMMANDS
 from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
-from .source import read_file, slip_in
+from .installed import installed_entry, installed_names
+from .source import parse_toml, read_file
 
 if TYPE_CHECKING:
+    from ..host.judge import Rule
+    from ..host.permissions import Policy
     from .registry import Registry
 
 __all__ = ["VARIABLE", "AgentEntry", "Config", "default_path", "load_config"]
@@ -33,7 +35,7 @@ logger = logging.getLogger("acp_client")
 
 VARIABLE = "ACP_CLIENT_CONFIG"
 
-_KEYS = ("timeout_ms", "registry", "agents")
+_KEYS = ("timeout_ms", "registry", "agents", "rules")
 _WARNED_PROBLEMS = 20
 
 
@@ -47,6 +49,17 @@ class Config:
     """As written, in the file's order."""
     broken: dict[str, str] = attrs.Factory(dict)
     """What is wrong with each of the other entries."""
+    rules: tuple[Rule, ...] = ()
+    """For every agent, after its entry's own."""
+
+    def policy(self, name: str | None, given: Policy | None) -> Policy | None:
+        """Return `given` under the file's rules for that agent."""
+        entry = self.entries.get(name or "")
+        if not (rules := (entry.rules if entry else ()) + self.rules):
+            return given
+        from ..host.rules import under
+
+        return under(rules, given)
 
     @cached_property
     def listed(self) -> Registry:
@@ -62,6 +75,8 @@ class Config:
         entry = self.entries.get(name) or AgentEntry(name)
         if entry.command or entry.url:
             return entry
+        if own := installed_entry(name):
+            return attrs.evolve(entry, command=own.command, env={**own.env, **entry.env})
         command = COMMANDS.get(name)
         if self.registry and not (command and shutil.which(command[0])):
             if listed := self.listed.entries.get(name):
@@ -73,7 +88,8 @@ class Config:
         return attrs.evolve(entry, command=command)
 
     def _unknown(self, name: str) -> str:
-        known = list(dict.fromkeys([*self.entries, *COMMANDS, *self.listed.entries]))
+        names = [*self.entries, *COMMANDS, *installed_names(), *self.listed.entries]
+        known = list(dict.fromkeys(names))
         if name in self.entries:
             return f"[agents.{name}] in {self.path} has no command or url, nor has the registry."
         # Only the first word is repeated, since a command line may hold a key.
@@ -111,11 +127,14 @@ def load_config(
     # A relative XDG_CONFIG_HOME or HOME would lead into the working directory.
     if named is None and not (file.is_absolute() and os.path.lexists(file)):
         return Config(file, registry=registry)
-    document = _parse(read_file(file), file)
+    text = read_file(file)
+    document = parse_toml(text, file)
     try:
-        config = _read_config(document, file, registry)
+        config = _read_config(document, text, file, registry)
     except ValueError as error:
         raise ConfigError(printable(f"{file}: {error}")) from None
+    if "rule" in document:  # to go on without them would let through what they deny
+        raise ConfigError(printable(f"{file}: {unknown_key('rule', _KEYS)}"))
     problems = [unknown_key(key, _KEYS) for key in document if key not in _KEYS]
     problems += [f"[agents.{name}]: {cause}" for name, cause in config.broken.items()]
     if problems:
@@ -124,29 +143,10 @@ def load_config(
     return config
 
 
-def _parse(text: str, file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        advice = _advice(str(error), text)
-        raise ConfigError(printable(f"{file} is not valid TOML: {error}.{advice}")) from None
-
-
-def _advice(error: str, text: str) -> str:
-    if "hex value" in error or "Unescaped" in error:
-        return " Put a Windows path in single quotes."
-    # The error has no attribute for its place before Python 3.14.
-    place = re.search(r"at line (\d+), column (\d+)", error)
-    if place is None:
-        return ""
-    rest = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
-    if "Invalid value" in error and rest[:1].isalpha():
-        return " Put text in quotes, and write true and false in lower case."
-    return "" if rest.startswith(("#", "'")) else slip_in(rest)
-
-
-def _read_config(document: dict[str, Any], file: Path, named_registry: str | None) -> Config:
-    timeout_ms, registry, tables = (document.get(key) for key in _KEYS)
+def _read_config(
+    document: dict[str, Any], text: str, file: Path, named_registry: str | None
+) -> Config:
+    timeout_ms, registry, tables, rules = (document.get(key) for key in _KEYS)
     if timeout_ms is not None:
         timeout_ms = read_ms("timeout_ms", timeout_ms)
     if registry is not None and not is_url(as_text(registry)):
@@ -154,13 +154,25 @@ def _read_config(document: dict[str, Any], file: Path, named_registry: str | Non
     if not isinstance(tables, dict | None):
         raise ValueError("Each agent must be a table of its own, headed [agents.NAME].")
     registry = named_registry or registry
-    config = Config(file, timeout_ms, registry)
+    config = Config(file, timeout_ms, registry, rules=_read_rules(rules, text, "rules"))
     for name, table in (tables or {}).items():
         try:
             entry = read_entry(name, table, file.parent)
-            if not (entry.command or entry.url or name in COMMANDS or registry):
+            rules = _read_rules(table.get("rules"), text, "agents", name, "rules")
+            entry = attrs.evolve(entry, rules=rules)
+            if not (
+                entry.command or entry.url or name in COMMANDS or registry or installed_entry(name)
+            ):
                 raise ValueError("It needs a command or a url, since no built-in has its name.")
             config.entries[name] = entry
         except ValueError as error:
             config.broken[name] = str(error)
     return config
+
+
+def _read_rules(tables: object, text: str, *keys: str) -> tuple[Rule, ...]:
+    if tables is None:
+        return ()
+    from .rules_file import read_rules
+
+    return read_rules(tables, text, keys)

@@ -11,13 +11,16 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult
 
 import attrs
 
 from ..base.text import MASK, as_text, excerpt, is_secret_name, mask, secrets_in
 from ..base.timeouts import Activity, parse_ms
+
+if TYPE_CHECKING:
+    from ..host.judge import Rule
 
 _URL = re.compile(r"(wss?|https?)://", re.I)
 _LONGEST_NAME = 200
@@ -46,6 +49,7 @@ class AgentEntry:
     """The folders in which it keeps its own files, as absolute paths."""
     mcp_servers: tuple[Mapping[str, object], ...] = attrs.field(default=(), repr=False)
     """The MCP servers of each of its sessions, in the protocol's form."""
+    rules: tuple[Rule, ...] = ()
 
     @property
     def shown(self) -> str:
@@ -125,6 +129,7 @@ def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
         "mode": _read_mode,
         "state": lambda key, value: _read_folders(key, value, folder),
         "mcp_servers": lambda key, value: _read_servers(key, value, folder),
+        "rules": lambda key, value: (),  # read by the caller, which knows their lines
     }
     return AgentEntry(name, **_read_settings(table, readers))
 

@@ -1,7 +1,10 @@
 """Reads text that a person saved, up to a limit, and says why it cannot be read or parsed."""
 
+import re
+import tomllib
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 from ..base.limits import MIB
 from ..base.text import printable
@@ -37,6 +40,27 @@ def decode(data: bytes, where: str, limit: int = MAX_BYTES) -> str:
         raise ConfigError(
             printable(f"{where} is not UTF-8 (line {line}). Save it again as UTF-8.")
         ) from None
+
+
+def parse_toml(text: str, file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        advice = _advice(str(error), text)
+        raise ConfigError(printable(f"{file} is not valid TOML: {error}.{advice}")) from None
+
+
+def _advice(error: str, text: str) -> str:
+    if "hex value" in error or "Unescaped" in error:
+        return " Put a Windows path in single quotes."
+    # The error has no attribute for its place before Python 3.14.
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    if place is None:
+        return ""
+    rest = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if "Invalid value" in error and rest[:1].isalpha():
+        return " Put text in quotes, and write true and false in lower case."
+    return "" if rest.startswith(("#", "'")) else slip_in(rest)
 
 
 def slip_in(rest: str) -> str:

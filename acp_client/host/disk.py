@@ -9,14 +9,18 @@ import shutil
 import stat
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 if sys.platform == "win32":
     _FLAGS = os.O_BINARY
 else:
     _FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+# The folder is read-only, the file is a mount of its own, or on Windows a program has it open.
+_CANNOT_RENAME = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 
 def check_size(size: int, limit: int) -> None:
@@ -42,6 +46,38 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
         os.close(fd)
 
 
+def check_text(path: Path, limit: int) -> None:
+    """Refuse to write over a file that cannot be read as text: the writer has not seen it."""
+    try:
+        read_bytes(path, limit).decode()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except UnicodeError:
+        raise OSError(errno.EINVAL, "it is not UTF-8 text, so its content would be lost") from None
+
+
+@contextmanager
+def pinned(path: Path) -> Iterator[Path]:
+    """Give a name for `path` that stays true if one of its folders is swapped for a link."""
+    if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+        fd = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+        try:
+            if os.readlink(f"/proc/self/fd/{fd}").casefold() != str(path.parent).casefold():
+                raise OSError(errno.EINVAL, "its folder has just been moved")
+            yield Path(f"/proc/self/fd/{fd}", path.name)
+        finally:
+            os.close(fd)
+    else:
+        yield path
+
+
+def make_folders(path: Path) -> None:
+    """Make the folders that are missing above `path`."""
+    for folder in reversed(list(takewhile(lambda p: not os.path.lexists(p), path.parents))):
+        with pinned(folder) as place:
+            place.mkdir(exist_ok=True)
+
+
 def write_bytes(path: Path, data: bytes, check_wanted: Callable[[], None]) -> None:
     """Create or replace a file, keeping its byte order mark, mode, owner and hard links.
 
@@ -50,10 +86,7 @@ def write_bytes(path: Path, data: bytes, check_wanted: Callable[[], None]) -> No
     old = None
     with suppress(FileNotFoundError):
         old = _regular(path)
-    if old is None:
-        check_wanted()
-        path.parent.mkdir(parents=True, exist_ok=True)
-    else:
+    if old is not None:
         # Renaming over a file needs no right to it, and root has every right.
         if not old.st_mode & 0o222 or not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, "it is read-only")
@@ -61,10 +94,14 @@ def write_bytes(path: Path, data: bytes, check_wanted: Callable[[], None]) -> No
             if file.read(3) == BOM_UTF8:
                 data = BOM_UTF8 + data.removeprefix(BOM_UTF8)
     check_wanted()
-    if old and old.st_nlink > 1:
-        _overwrite(path, data, old.st_size, check_wanted)
-    else:
+    if old and old.st_nlink > 1:  # a rename would part the file from its other names
+        return _overwrite(path, data, old.st_size, check_wanted)
+    try:
         _replace(path, data, old, check_wanted)
+    except OSError as error:
+        if old is None or error.errno not in _CANNOT_RENAME:
+            raise
+        _overwrite(path, data, old.st_size, check_wanted)
 
 
 def _open(path: str, flags: int) -> int:
@@ -106,7 +143,6 @@ def _replace(
 
 
 def _overwrite(path: Path, data: bytes, size: int, check_wanted: Callable[[], None]) -> None:
-    """Write in place, since a rename would part the file from its other names."""
     try:
         # Growing comes first, so that a full disk is met before any old byte has changed.
         with open(path, "ab", opener=_open) as file:

@@ -9,6 +9,7 @@ import datetime
 import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -140,7 +141,9 @@ class ElicitationService:
         url: UrlHandler | None,
         agent_name: Callable[[], str],
         is_cancelled: Callable[[Any], bool],
+        asking: Callable[[Any], AbstractContextManager[object]],
     ) -> None:
+        self._asking = asking
         self._form = form
         self._url = url
         self._agent_name = agent_name
@@ -165,9 +168,11 @@ class ElicitationService:
             return _CANCEL
         mode = params.get("mode") if isinstance(params, dict) else None
         if mode == "form" and self._form is not None:
-            return await self._ask_form(self._form, params)
+            with self._asking(params):
+                return await self._ask_form(self._form, params)
         if mode == "url" and self._url is not None:
-            return await self._ask_url(self._url, params)
+            with self._asking(params):
+                return await self._ask_url(self._url, params)
         raise RpcError(INVALID_PARAMS, "This elicitation mode was not advertised")
 
     async def _ask_form(self, handler: FormHandler, params: Any) -> dict[str, Any]:

@@ -1,25 +1,36 @@
 """Serves `fs/read_text_file` and `fs/write_text_file`, from the disk or from an editor.
 
-Whoever holds the text, the root check, the line range and the size limit are applied here.
+Whoever holds the text, the roots, the rules, the line range and the size limits are applied here.
 """
 
 import errno
+import inspect
 import io
-from collections.abc import Awaitable
-from itertools import islice
+import math
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
+import orjson
 import trio
 
-from ..base.limits import Limits
-from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from ..base.limits import KIB, MIB, Limits
+from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, REQUEST_CANCELLED, RpcError
 from ..rpc.handler import Handler
 from . import disk
+from .gate import Gate
 from .threads import FileThreads
 from .workspace import Workspace, WorkspaceOf, decode_params, quoted, resolved
 
+# An agent on the TypeScript SDK dies at a line of 32 MiB, and refuses a POST of 16 MiB.
+_LOCAL_REPLY_BYTES = 32 * MIB - 4 * KIB
+_REMOTE_REPLY_BYTES = 16 * MIB - 4 * KIB
+
+_LONGEST_ESCAPE = 6
 _SETTLE_SECONDS = 1
 _CODES: dict[int | None, int] = {
     errno.EACCES: INVALID_PARAMS,
@@ -34,7 +45,8 @@ class Files(Protocol):
     """An editor's own files. Paths are real, absolute and inside the session's roots.
 
     To allow writes, add `write_text(path, text)`. If that returns `False`, the text is written to
-    the disk instead. Either method may be plain or async.
+    the disk instead. Either method may be plain or async, and is told the session if it has a
+    parameter named `session_id`.
     """
 
     def read_text(self, path: Path, /) -> str | Awaitable[str | None] | None:
@@ -54,11 +66,39 @@ class LocalFiles:
         return False
 
 
+def call_editor(method: Callable[..., Any], session_id: str, *args: object) -> Any:
+    wants_session = False
+    with suppress(ValueError):  # a built-in method may have no signature
+        wants_session = "session_id" in inspect.signature(method).parameters
+    return method(*args, session_id=session_id) if wants_session else method(*args)
+
+
+@attrs.define
+class _Writes:
+    """The writes to one file. They go one at a time, and none lands on top of a later one."""
+
+    turn: trio.Lock = attrs.Factory(trio.Lock)
+    last: int = -1
+
+
 class FileService:
-    """The file methods of one connection."""
+    """The file methods of one connection.
+
+    `state` has the agent's own folders, which it may use besides the roots. `drained` waits until
+    the agent has read what we sent it.
+    """
 
     def __init__(
-        self, files: Files, workspace_of: WorkspaceOf, threads: FileThreads, limits: Limits
+        self,
+        files: Files,
+        workspace_of: WorkspaceOf,
+        threads: FileThreads,
+        limits: Limits,
+        *,
+        gate: Gate | None = None,
+        state: Sequence[str | os.PathLike[str]] = (),
+        drained: Callable[[], object] = lambda: None,
+        is_local: bool = True,
     ) -> None:
         if not callable(getattr(files, "read_text", None)) or isinstance(files, Path | type):
             raise TypeError(
@@ -74,69 +114,144 @@ class FileService:
         self._workspace_of = workspace_of
         self._threads = threads
         self._limits = limits
+        self._gate = gate or Gate()
+        self._state = state
+        self._drained = drained
+        self._reply_bytes = _LOCAL_REPLY_BYTES if is_local else _REMOTE_REPLY_BYTES
+        self._readers = trio.Semaphore(limits.file_threads)
+        self._unread: set[Path] = set()
+        self._numbers = count()
+        self._writes: dict[Path, _Writes] = {}
+        self._writing: set[int] = set()
 
     def handlers(self) -> dict[str, Handler]:
-        handlers = {"fs/read_text_file": Handler(self._read, self._limits.handler_seconds)}
+        # Waiting for the agent or for a person is no fault, so each step has its own watchdog.
+        handlers = {"fs/read_text_file": Handler(self._read, math.inf)}
         if self._writable:
-            handlers["fs/write_text_file"] = Handler(self._write, self._limits.handler_seconds)
+            handlers["fs/write_text_file"] = Handler(self._number_and_write, math.inf)
         return handlers
+
+    @contextmanager
+    def _watched(self, name: str) -> Iterator[None]:
+        seconds = self._limits.handler_seconds
+        with trio.move_on_after(seconds) as watchdog:
+            yield
+        if watchdog.cancelled_caught:
+            raise RpcError(REQUEST_CANCELLED, f"{quoted(name)} was not served in {seconds:g} s.")
+
+    def _admit(self, workspace: Workspace, name: str, write: bool) -> Path:
+        state = (Path(os.path.realpath(os.path.expanduser(folder))) for folder in self._state)
+        path = attrs.evolve(workspace, roots=(*workspace.roots, *state)).resolve(name)
+        self._gate.check_file(workspace, name, path, write=write)
+        return path
 
     async def _read(self, params: Any) -> dict[str, str]:
         from ..models import ReadTextFileRequest
 
         request = decode_params(ReadTextFileRequest, params)
-        workspace = self._workspace_of(params)
+        workspace, name = self._workspace_of(params), request.path
         limit = self._limits.max_file_bytes
 
-        def read(text: str | None) -> str:
+        def read(path: Path | None, text: str | None) -> str:
+            path = path or self._admit(workspace, name, False)
             if text is None:
-                text = disk.read_bytes(workspace.resolve(request.path), limit).decode("utf-8-sig")
+                text = self._disk_text(path)
             else:
                 disk.check_size(len(text.encode(errors="replace")), limit)
-            return _lines(text, request.line, request.limit)
+                self._unread.discard(path)
+            return self._sendable(_lines(text, request.line, request.limit))
 
         try:
-            text = await self._editor_text(workspace, request.path)
-            return {"content": await self._threads.run(read, text)}
+            # The reply is queued before the next reader runs, so only a few are ever in memory.
+            async with self._readers:
+                await resolved(self._drained())
+                with self._gate.noting(workspace), self._watched(name):
+                    path, text = await self._editor_text(workspace, name)
+                    content = await self._threads.run(read, path, text)
         except (OSError, UnicodeError) as error:
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             if missing and self.missing_reads_empty:
                 return {"content": ""}
-            raise _refusal("read", request.path, error, missing=missing) from None
+            raise _refusal("read", name, error, missing=missing) from None
+        return {"content": content}
 
-    async def _editor_text(self, workspace: Workspace, path: str) -> str | None:
+    def _disk_text(self, path: Path) -> str:
+        try:
+            with disk.pinned(path) as place:
+                return disk.read_bytes(place, self._limits.max_file_bytes).decode("utf-8-sig")
+        except (OSError, UnicodeError):
+            if self._editor is not None and os.path.lexists(path):
+                self._unread.add(path)
+            raise
+
+    def _sendable(self, text: str) -> str:
+        most = self._reply_bytes
+        if len(text) * _LONGEST_ESCAPE > most and len(orjson.dumps(text)) > most:
+            reason = f"the reply would be over {most} bytes. Read it in parts, with line and limit"
+            raise OSError(errno.EFBIG, reason)
+        return text
+
+    async def _editor_text(self, workspace: Workspace, name: str) -> tuple[Path | None, str | None]:
         if self._editor is None:
-            return None
-        real = await self._threads.run(workspace.resolve, path)
-        text = await resolved(self._editor.read_text(real))
+            return None, None
+        path = await self._threads.run(self._admit, workspace, name, False)
+        text = await resolved(call_editor(self._editor.read_text, workspace.session_id, path))
         if text is None or isinstance(text, str):
-            return text
+            return path, text
         raise TypeError(f"read_text must return a string or None, not {type(text).__name__}.")
 
-    async def _write(self, params: Any) -> dict[str, str]:
+    def _number_and_write(self, params: Any) -> Awaitable[dict[str, str]]:
+        """Number a write as it arrives, since tasks and threads keep no order."""
         from ..models import WriteTextFileRequest
 
         request = decode_params(WriteTextFileRequest, params)
-        workspace = self._workspace_of(params)
+        workspace, number = self._workspace_of(params), next(self._numbers)
+        self._writing.add(number)
+        return self._write(workspace, request.path, request.content, number)
 
-        def check() -> tuple[Path, bytes]:
-            path, data = workspace.resolve(request.path), request.content.encode()
-            disk.check_size(len(data), self._limits.max_file_bytes)
-            return path, data
+    async def _write(
+        self, workspace: Workspace, name: str, text: str, number: int
+    ) -> dict[str, str]:
+        limit = self._limits.max_file_bytes
 
-        def write() -> None:
-            disk.write_bytes(*check(), check_wanted=trio.from_thread.check_cancelled)
+        def check() -> Path:
+            path = self._admit(workspace, name, True)
+            disk.check_size(len(text.encode()), limit)
+            if path in self._unread:  # an editor may hold text for a file that we cannot decode
+                disk.check_text(path, limit)
+            return path
+
+        def write(path: Path) -> None:
+            trio.from_thread.check_cancelled()
+            disk.make_folders(path)
+            with disk.pinned(path) as place:
+                disk.check_text(place, limit)
+                disk.write_bytes(place, text.encode(), trio.from_thread.check_cancelled)
 
         try:
-            if self._editor is not None:
-                path, _ = await self._threads.run(check)
-                if await resolved(self._editor.write_text(path, request.content)) is not False:
-                    return {}
-            # The wait lets a cancelled write remove its draft before the client closes.
-            await self._threads.run(write, settle_seconds=_SETTLE_SECONDS)
+            with self._gate.noting(workspace), self._watched(name):
+                path = await self._threads.run(check)
+            writes = self._writes.setdefault(path, _Writes())
+            async with writes.turn:
+                if number > writes.last:
+                    if not await self._editor_wrote(workspace, path, text):
+                        with self._watched(name):
+                            # The wait lets a cancelled write remove its draft before we close.
+                            await self._threads.run(write, path, settle_seconds=_SETTLE_SECONDS)
+                    writes.last = number
         except (OSError, UnicodeError) as error:
-            raise _refusal("write", request.path, error) from None
+            raise _refusal("write", name, error) from None
+        finally:
+            self._writing.discard(number)
+            if not self._writing:
+                self._writes.clear()
         return {}
+
+    async def _editor_wrote(self, workspace: Workspace, path: Path, text: str) -> bool:
+        if self._editor is None:
+            return False
+        done = call_editor(self._editor.write_text, workspace.session_id, path, text)
+        return await resolved(done) is not False
 
 
 def _lines(text: str, line: int | None, limit: int | None) -> str:

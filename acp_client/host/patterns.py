@@ -9,18 +9,16 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
-import pathspec
 import regex
+
+from .globs import alternatives, translate
 
 _Method = Callable[..., "regex.Match[str] | None"]
 
 _GIL_SECONDS = 0.02
-_MOST_ALTERNATIVES = 256
 _MOST_REPEATS = 100_000
 _COUNT = re.compile(r"([)\s]?)\{([0-9]+)[,}]")
-_BRACES = re.compile(r"(?<!\\)\{([^{},]*+,[^{}]*+)\}")
 
 
 class OutOfTime(Exception):
@@ -68,70 +66,59 @@ def compile_expression(source: str, *, ignore_case: bool) -> regex.Pattern[str]:
 class Rules:
     """The lines of an ignore file. They judge an entry by itself, not by the folders above it."""
 
-    def __init__(self, lines: Iterable[str], deadline: float) -> None:
+    def __init__(self, lines: Iterable[str], deadline: float, *, ignore_case: bool = False) -> None:
         self._deadline = deadline
         self._verdicts: list[bool] = []
-        by_name: list[str] = []
-        by_path: list[str] = []
+        # By whether a line is about a whole path or a name, and whether it is for folders only.
+        groups: dict[tuple[bool, bool], list[str]] = {}
         for line in lines:
             if time.monotonic() > deadline:
                 raise OutOfTime
-            line = line if line.endswith("\\ ") else line.rstrip(" ")
+            line = trimmed(line)
             glob = line.removeprefix("!")
-            if not line.startswith("#") and (expression := _translate(glob)):
-                kind = by_path if "/" in glob.removesuffix("/") else by_name
-                kind.append(f"(?:{expression})(?P<r{len(self._verdicts)}>)")
+            body = glob.removesuffix("/")
+            try:
+                expression = translate(body.removeprefix("/"))
+            except ValueError:
+                continue  # as git does
+            if expression and not line.startswith("#"):
+                group = groups.setdefault(("/" in body, body != glob), [])
+                group.append(f"(?:{expression})(?P<r{len(self._verdicts)}>)")
                 self._verdicts.append(glob == line)
+        flags = regex.DOTALL | (regex.IGNORECASE | regex.FULLCASE if ignore_case else 0)
         # The last line that matches decides, and the first alternative that matches is reported.
-        self._by_name, self._by_path = (
-            regex.compile("|".join(reversed(kind)), regex.DOTALL).match if kind else None
-            for kind in (by_name, by_path)
-        )
+        self._groups = [
+            (*key, regex.compile("|".join(reversed(group)), flags).fullmatch)
+            for key, group in groups.items()
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._verdicts)
 
-    def verdict(self, path: str, *, folder: bool) -> bool | None:
+    def verdict(self, path: str, *, folder: bool, deadline: float | None = None) -> bool | None:
         """Say if a relative path is selected, deselected by a `!` line, or not mentioned."""
-        end = "/\0d" if folder else "/\0f"
-        last = -1
-        for match, subject in ((self._by_name, path.rpartition("/")[2]), (self._by_path, path)):
-            if match and (found := bounded(match, subject + end, self._deadline)):
+        name, last = path.rpartition("/")[2], -1
+        for by_path, for_folders, match in self._groups:
+            if (folder or not for_folders) and (
+                found := bounded(match, path if by_path else name, deadline or self._deadline)
+            ):
                 last = max(last, int(str(found.lastgroup)[1:]))
         return self._verdicts[last] if last >= 0 else None
 
 
-def _translate(glob: str) -> str | None:
-    """Return the expression for a glob, or `None` if it is malformed, as git skips those."""
-    # A pattern of pathspec's also matches everything below what it names. A last segment that no
-    # path can contain prevents that, and tells folders from files.
-    end = "/\0d" if glob.endswith("/") else "/\0?"
-    glob = glob.removesuffix("/").removeprefix("/")
-    if glob.rpartition("/")[2] == "**":
-        glob += "/*"
-    with suppress(ValueError, re.error):
-        for pattern in pathspec.GitIgnoreSpec.from_lines(
-            [f"/{glob}{end}"] if glob else []
-        ).patterns:
-            if pattern.regex:
-                return str(pattern.regex.pattern)
-    return None
+def trimmed(line: str) -> str:
+    """Drop the spaces at the end of a line, but for one that is escaped."""
+    bare = line.rstrip(" ")
+    return line[: len(bare) + (len(bare) - len(bare.rstrip("\\"))) % 2]
 
 
 def glob_rules(pattern: str, deadline: float) -> Rules:
     """Return rules that select the files which `pattern` names."""
-    done, waiting = [], [pattern]
-    while waiting:
-        glob = waiting.pop()
-        if found := _BRACES.search(glob):
-            before, after = glob[: found.start()], glob[found.end() :]
-            waiting += [before + choice + after for choice in found[1].split(",")]
-        else:
-            glob = glob[1:] if glob.startswith("./") else glob
-            glob = f"\\{glob}" if glob.startswith(("!", "#")) else glob
-            done.append(f"{glob}**" if glob.endswith("/") else glob)
-        if len(done) + len(waiting) > _MOST_ALTERNATIVES:
-            raise ValueError(f"The glob has more than {_MOST_ALTERNATIVES} alternatives.")
-    if rules := Rules(done, deadline):
+    lines = []
+    for glob in alternatives(pattern):
+        glob = glob[1:] if glob.startswith("./") else glob
+        glob = f"\\{glob}" if glob.startswith(("!", "#")) else glob
+        lines.append(f"{glob}**" if glob.endswith("/") else glob)
+    if rules := Rules(lines, deadline):
         return rules
     raise ValueError(f"{pattern!r} is not a valid glob. Try one like '*.py' or 'src/**/*.ts'.")

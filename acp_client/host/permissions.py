@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
@@ -19,29 +19,12 @@ if TYPE_CHECKING:
 Answer: TypeAlias = "PermissionOption | str | bool | None"
 """An option or its id, True to allow once, False to refuse, or None for `cancelled`."""
 Policy: TypeAlias = "Callable[[PermissionRequest], Answer | Awaitable[Answer]]"
+Outcome: TypeAlias = Literal["allowed", "refused", "cancelled"]
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 detour: ContextVar[Callable[[Any, Any], Any] | None] = ContextVar("detour", default=None)
 """Set while a handler runs outside trio: `detour(ours, request)` calls one of ours back on it."""
-
-_PATH_KEYS = frozenset(
-    [
-        "path",
-        "paths",
-        "filepath",
-        "filepaths",
-        "absolutepath",
-        "dirpath",
-        "notebookpath",
-        "directory",
-        "cwd",
-        "oldpath",
-        "newpath",
-        "source",
-        "destination",
-    ]
-)
 
 
 @attrs.define(weakref_slot=False)
@@ -58,35 +41,41 @@ class PermissionRequest:
 
     @property
     def paths(self) -> list[str]:
-        """The paths that the call names in its locations, its diffs and its raw input."""
-        call = self.tool_call
-        items: list[object] = [*call.locations, *call.content]
-        items += [change for item in call.content for change in getattr(item, "changes", ())]
-        named: list[object] = [getattr(i, k, None) for i in items for k in ("path", "old_path")]
-        for key, value in call.raw_input.items() if isinstance(call.raw_input, dict) else ():
-            if key.replace("_", "").lower() in _PATH_KEYS:
-                named += value if isinstance(value, list) else [value]
-        return list(dict.fromkeys(path for path in named if path and isinstance(path, str)))
+        """Every path that the call has named, in its locations, its diffs and its raw input."""
+        return self.tool_call.paths
+
+    @property
+    def is_question(self) -> bool:
+        """Whether the options are the answers to a question, and not ways to say yes or no."""
+        options = self.options
+        if len(options) == 2 and options[0].kind != options[1].kind:
+            return False
+        kinds = [option.kind for option in options]
+        once, standing = kinds.count("allow_once"), kinds.count("allow_always")
+        if once and standing:
+            return False
+        return (once or standing or kinds.count("reject_once")) > 1
 
     def allow(self, *, always: bool = False) -> PermissionOption | None:
-        """Return the option that approves, or None if the agent offers none."""
-        return self._option("allow_once", "allow_always", always)
+        """Return the option that approves, or None. Only `always` can give a standing approval."""
+        return self._option(("allow_always", "allow_once") if always else ("allow_once",))
 
     def deny(self, *, always: bool = False) -> PermissionOption | None:
         """Return the option that refuses, or None, which refuses too."""
-        return self._option("reject_once", "reject_always", always)
+        kinds = ("reject_always", "reject_once") if always else ("reject_once", "reject_always")
+        return self._option(kinds)
 
-    def _option(self, once: str, standing: str, always: bool) -> PermissionOption | None:
-        for kind in (standing, once) if always else (once, standing):
+    def _option(self, kinds: tuple[str, ...]) -> PermissionOption | None:
+        for kind in kinds:
             for option in self.options:
                 if option.kind == kind:
-                    return option
+                    return None if self.is_question else option
         return None
 
 
 def allow_all(request: PermissionRequest) -> PermissionOption | None:
     """Approve every request, one time only where the agent offers that."""
-    return request.allow()
+    return request.allow() or request.allow(always=True)
 
 
 def deny_all(request: PermissionRequest) -> PermissionOption | None:
@@ -94,25 +83,52 @@ def deny_all(request: PermissionRequest) -> PermissionOption | None:
     return request.deny()
 
 
-def answer(request: PermissionRequest, choice: Any) -> Any:
-    """Return the wire result for a policy's choice, or an awaitable of it."""
-    if hasattr(choice, "__await__"):
-        return _answer_later(request, choice)
+def decide(policy: Policy, request: PermissionRequest, settle: Callable[[Outcome], object]) -> Any:
+    """Return the wire result for `policy`'s choice, or an awaitable of it.
+
+    `settle` is told the outcome once, however the policy ends.
+    """
+    try:
+        choice: Any = policy(request)
+        if hasattr(choice, "__await__"):
+            return _decide_later(request, choice, settle)
+        result, outcome = _answer(request, choice)
+    except BaseException:
+        settle("refused")
+        raise
+    settle(outcome)
+    return result
+
+
+async def _decide_later(
+    request: PermissionRequest, choice: Any, settle: Callable[[Outcome], object]
+) -> Any:
+    outcome: Outcome = "cancelled"
+    try:
+        while hasattr(choice, "__await__"):
+            choice = await choice
+        result, outcome = _answer(request, choice)
+    except Exception:
+        outcome = "refused"
+        raise
+    finally:
+        settle(outcome)
+    return result
+
+
+def _answer(request: PermissionRequest, choice: Any) -> tuple[Any, Outcome]:
     if isinstance(choice, bool):
-        choice = request.allow() if choice else request.deny()
+        choice = (choice and request.allow()) or request.deny()
     if choice is None:
-        return CANCELLED
+        return CANCELLED, "refused"
     option_id = getattr(choice, "option_id", choice)
-    kinds = [option.kind for option in request.options if option.option_id == option_id]
-    if not kinds:
+    allows = {o.kind.startswith("allow") for o in request.options if o.option_id == option_id}
+    if not allows:
         raise ValueError(
             "A permission policy must return one of request.options, its id, True, False or None, "
             f"not {choice!r}."
         )
-    if len(kinds) > 1 and len({kind.startswith("allow") for kind in kinds}) > 1:
-        return CANCELLED  # the agent could read the id either way
-    return {"outcome": {"outcome": "selected", "optionId": option_id}}
-
-
-async def _answer_later(request: PermissionRequest, choice: Awaitable[Any]) -> Any:
-    return answer(request, await choice)
+    if len(allows) > 1:
+        return CANCELLED, "refused"  # the agent could read the id either way
+    selected = {"outcome": {"outcome": "selected", "optionId": option_id}}
+    return selected, "allowed" if True in allows else "refused"

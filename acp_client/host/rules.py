@@ -1,45 +1,25 @@
-"""Permission policies made of rules on a tool's kind and paths, with a person as the last word.
-
-Paths are compared in their real form. Doubt works against approval: a rule allows a call only if
-it covers every path, and refuses or asks if it covers any.
-"""
+"""The permission policy that is made of rules, with a person as the last word."""
 
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Awaitable, Callable, Iterable
-from functools import cache
-from pathlib import Path
-from typing import Literal, cast
+from collections.abc import Awaitable, Sequence
+from typing import cast
 
 import attrs
 import trio
 
 from ..base.limits import Limits
 from ..base.timeouts import check_ms
-from .permissions import Answer, PermissionRequest, Policy, detour
+from .judge import EDITS, READS, Action, Rule, judge, needs_disk
+from .permissions import Answer, PermissionRequest, Policy, deny_all, detour
+from .subject import Subject, subject_of
 from .threads import FileThreads
 from .workspace import resolved
 
-_KINDS = [
-    "read",
-    "edit",
-    "delete",
-    "move",
-    "search",
-    "execute",
-    "think",
-    "fetch",
-    "switch_mode",
-    "other",
-]
+__all__ = ["Rule", "Rules", "allow_edits", "allow_reads", "under"]
 
 _shared_threads = trio.lowlevel.RunVar[FileThreads]("acp_client.rules")
-
-
-def _strings(value: str | Iterable[str]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
 
 
 def _threads(limits: Limits) -> FileThreads:
@@ -49,72 +29,6 @@ def _threads(limits: Limits) -> FileThreads:
     except LookupError:
         _shared_threads.set(threads := FileThreads(limits))
         return threads
-
-
-@cache
-def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    import pathspec
-
-    return pathspec.GitIgnoreSpec.from_lines(patterns).match_file
-
-
-@attrs.frozen
-class Rule:
-    """What to do with calls of these kinds that touch these paths. Empty means any.
-
-    `paths` are patterns as in .gitignore, relative to each of the session's roots. No "allow" rule
-    covers a call that names a path outside the roots.
-    """
-
-    action: Literal["allow", "deny", "ask"] = attrs.field(
-        validator=attrs.validators.in_(("allow", "deny", "ask"))
-    )
-    kinds: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    paths: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-
-    def __attrs_post_init__(self) -> None:
-        for kind in self.kinds:
-            if kind not in _KINDS and not kind.startswith("_"):
-                raise ValueError(f"{kind!r} is not a tool kind. Choose from: {', '.join(_KINDS)}.")
-
-    def covers(self, kind: str, places: list[_Place]) -> bool:
-        if self.kinds and kind not in self.kinds:
-            return False
-        if self.action == "allow" and not all(place.inside for place in places):
-            return False
-        if not self.paths:
-            return True
-        matches = _matcher(self.paths)
-        if self.action == "allow":
-            return bool(places) and all(any(map(matches, place.inside)) for place in places)
-        return any(matches(name) for place in places for name in place.names)
-
-
-@attrs.frozen
-class _Place:
-    inside: list[str]
-    """The real path, relative to each root that holds it."""
-    names: list[str]
-    """Every way to write it, for a refusal to match: real or as given, and in lower case."""
-
-
-def _locate(request: PermissionRequest) -> list[_Place]:
-    def relative(path: Path) -> list[str]:
-        roots = filter(path.is_relative_to, request.roots)
-        return [path.relative_to(root).as_posix() + "/" * os.path.isdir(path) for root in roots]
-
-    places = []
-    for name in request.paths:
-        given = Path(request.cwd or "", os.path.expanduser(name))
-        try:
-            real = Path(os.path.realpath(given))
-        except ValueError:
-            places.append(_Place([], []))
-            continue
-        inside = [] if "://" in name else relative(real)
-        names = [*(inside or [real.as_posix()]), *relative(Path(os.path.normpath(given)))]
-        places.append(_Place(inside, [*names, *map(str.lower, names)]))
-    return places
 
 
 @attrs.frozen
@@ -129,32 +43,35 @@ class Rules:
     ask_timeout_ms: float | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        if not all(isinstance(rule, Rule) for rule in self.rules):
+            raise TypeError("Rules takes a list of Rule objects. For a file, use load_rules.")
         if self.ask_timeout_ms is not None:
             check_ms("ask_timeout_ms", self.ask_timeout_ms)
+
+    def action_for(self, subject: Subject) -> Action | None:
+        """Return what the rules say, or None if none covers the call. It may block."""
+        action = judge(self.rules, subject)
+        return "deny" if action == "ask" and self.ask in (None, deny_all) else action
 
     def __call__(self, request: PermissionRequest) -> Answer | Awaitable[Answer]:
         if back := detour.get():
             return cast(Answer, back(self, request))
-        if self.rules and request.paths:
-            return self._locate_and_decide(request)
-        return self._decide(request, [])
+        subject = subject_of(request.tool_call, request.cwd, request.roots)
+        if needs_disk(self.rules, subject):
+            return self._judge_on_a_thread(request, subject)
+        return self._act(request, self.action_for(subject))
 
-    async def _locate_and_decide(self, request: PermissionRequest) -> Answer:
+    async def _judge_on_a_thread(self, request: PermissionRequest, subject: Subject) -> Answer:
         # Resolving a link touches the disk, which may be a dead mount.
         limits = Limits()
-        with trio.move_on_after(limits.handler_seconds) as watchdog:
-            places = await _threads(limits).run(_locate, request)
-        if watchdog.cancelled_caught:
-            return request.deny()
-        return await resolved(self._decide(request, places))
+        action: Action | None = "deny"
+        with trio.move_on_after(limits.handler_seconds):
+            action = await _threads(limits).run(self.action_for, subject)
+        return await resolved(self._act(request, action))
 
-    def _decide(
-        self, request: PermissionRequest, places: list[_Place]
-    ) -> Answer | Awaitable[Answer]:
-        kind = request.tool_call.kind
-        action = next((rule.action for rule in self.rules if rule.covers(kind, places)), "ask")
-        if action == "allow":
-            return request.allow()
+    def _act(self, request: PermissionRequest, action: Action | None) -> Answer | Awaitable[Answer]:
+        if action == "allow" and (option := request.allow()):
+            return option
         if action == "deny" or self.ask is None:
             return request.deny()
         return self._ask(self.ask, request)
@@ -168,5 +85,25 @@ class Rules:
         return request.deny()
 
 
-allow_reads = Rules([Rule("allow", kinds=("read", "search"))])
-"""Approve reading and searching that names no path outside the session's roots. Refuse the rest."""
+class Refusals(Rules):
+    """Rules of which only the refusals count. All else is left to `ask`."""
+
+    def action_for(self, subject: Subject) -> Action | None:
+        action = super().action_for(subject)
+        return None if action == "allow" else action
+
+
+def under(rules: Sequence[Rule], policy: Policy | None) -> Policy:
+    """Lay a config file's rules over the policy that was passed, which they never loosen."""
+    if policy is None:
+        return Rules(rules)
+    if isinstance(policy, Rules) and not policy.rules:
+        return attrs.evolve(policy, rules=rules)
+    return Refusals(rules, ask=policy)
+
+
+allow_reads = Rules([Rule("allow", kinds=READS)])
+"""Approve reading and searching inside the session's roots. Refuse the rest."""
+
+allow_edits = Rules([Rule("allow", kinds=READS + EDITS)])
+"""Approve reading, searching and changing files inside the session's roots. Refuse the rest."""

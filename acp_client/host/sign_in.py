@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import PurePath
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
@@ -48,11 +49,32 @@ class SignInCommand:
         return [name for name in self.added_env if _RISKY.search(name)]
 
 
+def _command(agent: StdioTransport, method: AuthMethodTerminal) -> tuple[list[str], list[str]]:
+    """Return the words to run, and those of them that the agent chose."""
+    whole = (method.meta or {}).get("terminal-auth")
+    program = whole.get("command") if isinstance(whole, dict) else None
+    # An agent that gives both forms has a longer command in the older one.
+    if (
+        not isinstance(whole, dict)
+        or not isinstance(program, str)
+        or (whole.get("args") or []) != method.args
+    ):
+        return [*agent.argv, *method.args], method.args
+    if PurePath(program).stem == PurePath(agent.argv[0]).stem:
+        return [agent.argv[0], *method.args], method.args  # it need not be on the PATH
+    if getattr(agent, "sandbox", None) is not None:
+        raise AcpError(
+            f"The agent wants {excerpt(program)!r} run outside its sandbox. Sign in without the"
+            " sandbox first."
+        )
+    return [program, *method.args], [program, *method.args]
+
+
 async def run_sign_in(
     handler: SignInHandler, agent: StdioTransport, method: AuthMethodTerminal
 ) -> None:
-    argv, env = [*agent.argv, *method.args], {**agent.environment, **method.env}
-    command = SignInCommand(method.name, argv, env, agent.cwd, method.args, method.env)
+    (argv, added), env = _command(agent, method), {**agent.environment, **method.env}
+    command = SignInCommand(method.name, argv, env, agent.cwd, added, method.env)
     status: int = await resolved(handler(command))
     if type(status) is not int or status != 0:
         raise AcpError(f"Signing in with {excerpt(method.name)} ended with status {status!r}.")

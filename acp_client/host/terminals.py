@@ -19,6 +19,7 @@ from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, AgentNotStarted,
 from ..process.command import checked_argv, environment_for, shell_argv
 from ..process.tree import signal_name
 from ..rpc.handler import Handler
+from .gate import Gate
 from .local_terminals import LocalTerminals
 from .terminal import Terminal, TerminalOutput, Terminals, kept_bytes, wait_finished
 from .threads import FileThreads
@@ -54,9 +55,16 @@ class TerminalService:
         tasks: trio.Nursery,
         limits: Limits,
         environment: Mapping[str, str] | None = None,
+        gate: Gate | None = None,
     ) -> None:
+        self._gate = gate or Gate()
         if terminals is True:
-            terminals = LocalTerminals(tasks, limits, environment)
+            terminals = LocalTerminals(tasks, limits, environment, self._gate.sandbox)
+        elif self._gate.sandbox is not None:
+            raise ValueError(
+                "A sandbox cannot confine commands that you run yourself. Pass terminals=True, or"
+                " no sandbox."
+            )
         elif not all(callable(getattr(terminals, name, None)) for name in ("start", "stop")):
             raise TypeError(
                 "terminals must be True, False or an object with start(terminal) and"
@@ -138,7 +146,8 @@ class TerminalService:
         begun = False
         try:
             with life.wanted:
-                await self._threads.run(_locate, terminal, workspace)
+                with self._gate.noting(workspace):
+                    await self._threads.run(_locate, terminal, workspace, self._gate)
                 begun = True
                 await resolved(self._runner.start(terminal))
                 life.started.set()
@@ -247,13 +256,16 @@ def _requested(params: Any, workspace: Workspace, limits: Limits) -> Terminal:
     return Terminal(workspace.session_id, argv, workspace.cwd / (request.cwd or ""), env, limit)
 
 
-def _locate(terminal: Terminal, workspace: Workspace) -> None:
-    """Check the folder, and give a shell to a lone `command` that is not the path of a file."""
+def _locate(terminal: Terminal, workspace: Workspace, gate: Gate) -> None:
+    """Check the folder and the rules, and give a shell to a lone `command` that names no file."""
     terminal.cwd = workspace.resolve(terminal.cwd)
     if not os.path.isdir(terminal.cwd):
         raise RpcError(NOT_FOUND, f"Cannot run in {quoted(terminal.cwd)}: there is no such folder.")
     command, *args = terminal.argv
-    if not args and not (os.path.dirname(command) and os.path.isfile(terminal.cwd / command)):
+    is_line = not args and not (os.path.dirname(command) and os.path.isfile(terminal.cwd / command))
+    asked = command if is_line else terminal.argv
+    gate.check_command(workspace, asked, terminal.cwd, sets_variables=bool(terminal.env))
+    if is_line:
         terminal.argv = shell_argv(command)
 
 

@@ -1,7 +1,9 @@
 """Lists a workspace's regular files in sorted order, blocking. No link is ever followed."""
 
 import os
+import subprocess
 import time
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from .disk import read_bytes
 from .patterns import OutOfTime, Rules
 
 _IGNORE_FILES = (".gitignore", ".ignore")
+_GIT_SECONDS = 2
 
 
 @attrs.frozen
@@ -67,7 +70,9 @@ def _is_junction(entry: os.DirEntry[str]) -> bool:
 
 def _is_ignored(layers: list[_Layer], relative: str, folder: bool) -> bool:
     for layer in layers:
-        verdict = layer.rules.verdict(layer.prefix + relative[layer.cut :], folder=folder)
+        path = layer.prefix + relative[layer.cut :]
+        bytewise = path if path.isascii() else os.fsencode(path).decode("latin-1")
+        verdict = layer.rules.verdict(bytewise, folder=folder)
         if verdict is not None:
             return verdict
     return False
@@ -103,12 +108,32 @@ def _rules(folder: Path, deadline: float) -> Rules:
         git = folder / link
         git /= _text(git / "commondir").strip()
     files = [git / "info" / "exclude", *(folder / name for name in _IGNORE_FILES)]
-    lines = (line.removesuffix("\r") for file in files for line in _text(file).split("\n"))
-    return Rules(lines, deadline)
+    if os.path.isdir(git):
+        files.insert(0, _global_excludes(folder))
+    # Git matches bytes, not characters, and Latin-1 has one character for each.
+    text = b"\n".join(map(_content, files)).decode("latin-1")
+    return Rules((line.removesuffix("\r") for line in text.split("\n")), deadline)
+
+
+def _global_excludes(repository: Path) -> Path:
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    named = b""
+    with suppress(OSError, subprocess.SubprocessError):
+        named = subprocess.run(
+            ["git", "-C", repository, "config", "--path", "core.excludesFile"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECONDS,
+        ).stdout.strip()
+    return Path(os.path.realpath(repository / (os.fsdecode(named) or Path(home, "git/ignore"))))
 
 
 def _text(path: Path) -> str:
+    return _content(path).decode(errors="surrogateescape")
+
+
+def _content(path: Path) -> bytes:
     try:
-        return read_bytes(path, MIB).decode("utf-8-sig", "surrogateescape")
+        return read_bytes(path, MIB).removeprefix(BOM_UTF8)
     except (OSError, ValueError):
-        return ""
+        return b""

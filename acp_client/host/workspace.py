@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ class Workspace:
 
         Links can change, so call this just before each use. It blocks: call it on a thread.
         """
-        real = _real_path(os.path.join(self.cwd, path))
+        real = real_path(os.path.join(self.cwd, path))
         roots = self.roots
         if real is not None:
             inside = os.path.normcase(os.path.join(real, ""))
@@ -42,6 +43,7 @@ class Workspace:
             INVALID_PARAMS,
             f"{quoted(path)} is outside the session's folders, or cannot be resolved."
             f" Use a path in {' or '.join(map(quoted, roots))}.",
+            {"errorKind": "path_outside_workspace"},  # Qwen Code knows the refusal by this
         )
 
 
@@ -49,9 +51,13 @@ WorkspaceOf = Callable[[Any], Workspace]
 """Finds the workspace for a request's raw params, or raises `RpcError`."""
 
 
-def _real_path(path: str) -> str | None:
+def real_path(path: str) -> str | None:
+    """Return `path` with no link left in it, or None if that cannot be made sure of."""
+    if os.name == "nt":
+        # Roots are kept without the prefix for long paths, which `realpath` would leave on.
+        path = re.sub(r"^\\\\\?\\(?:UNC(\\)|(?=[A-Za-z]:))", r"\1\1", path)
     with suppress(OSError, ValueError, RecursionError):
-        if len(path) <= _LONGEST_PATH:
+        if len(path) <= _LONGEST_PATH and "\0" not in path:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 return os.path.realpath(path, strict=True)
             # The lenient form gives up at a loop or an error, and leaves later links unresolved.

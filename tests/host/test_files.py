@@ -174,8 +174,8 @@ async def test_the_size_limit_counts_bytes_both_ways(root, editor):
     agent = Agent(root, Editor({root / "big": "ééé"}) if editor else None, max_file_bytes=4)
     await refused(agent.read(root / "big"), "max_file_bytes")
     await refused(agent.write(root / "big", "ààà"), "max_file_bytes")
-    await agent.write(root / "big", "éé")
-    assert await agent.read(root / "big") == "éé"
+    await agent.write(root / "small", "éé")
+    assert await agent.read(root / "small") == "éé"
 
 
 async def test_a_read_only_file_is_not_replaced(root):

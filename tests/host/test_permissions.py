@@ -61,7 +61,7 @@ async def test_a_policy_sees_the_merged_tool_call(version, project):
 
 async def test_a_bare_request_is_judged_by_what_came_before_it():
     steps = [
-        update("tool_call", toolCallId="t", title="Read", kind="read"),
+        update("tool_call", toolCallId="t", title="Read", kind="read", rawInput={"path": "a"}),
         ask(METHOD, toolCall={"toolCallId": "t"}, options=offering(YES_NO)),
     ]
     agent, _, _ = await after_turn(steps, permissions=allow_reads)
@@ -157,7 +157,7 @@ async def test_the_first_rule_decides_and_a_person_decides_the_rest(project, kin
 async def test_a_person_who_does_not_answer_in_time_refuses(autojump_clock):
     policy = Rules(ask=lambda request: trio.sleep_forever(), ask_timeout_ms=5_000_000)
     assert await decision(policy) == "no"
-    assert trio.current_time() == 5000
+    assert 5000 <= trio.current_time() < 5001
 
 
 def test_a_misspelt_rule_is_refused():

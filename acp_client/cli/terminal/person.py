@@ -50,13 +50,18 @@ class Person:
                 shown = json.dumps(pruned(call.raw_input), ensure_ascii=False)
                 hidden = len(shown) - _INPUT_LENGTH
                 note(f"    {shown[:_INPUT_LENGTH]}{f' ... and {hidden:,} more' * (hidden > 0)}")
-            choices: dict[str, Answer] = {"": False, **_YES_NO}
+            # A "y" is for this once, so it picks neither a standing approval nor one of several.
+            can_allow = request.allow() is not None
+            choices: dict[str, Answer] = {"": False}
+            choices |= {word: yes for word, yes in _YES_NO.items() if can_allow or not yes}
             for number, option in enumerate(request.options, 1):
                 choices[str(number)] = option
                 kind = excerpt(option.kind).replace("_", " ")
                 note(f"  {number}. {excerpt(option.name)} ({kind})")
             while True:
-                typed = await self._ask("A number, y to allow, or Enter to refuse: ")
+                typed = await self._ask(
+                    f"A number, {'y to allow, ' * can_allow}or Enter to refuse: "
+                )
                 if (typed := (typed or "").strip().lower()) in choices:
                     return choices[typed]
 
