@@ -50,6 +50,8 @@ class AgentEntry:
     mcp_servers: tuple[Mapping[str, object], ...] = attrs.field(default=(), repr=False)
     """The MCP servers of each of its sessions, in the protocol's form."""
     rules: tuple[Rule, ...] = ()
+    remote_paths: bool | None = None
+    """Whether its paths are those of another machine or a container."""
 
     @property
     def shown(self) -> str:
@@ -127,6 +129,7 @@ def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
         "activity": _read_activity,
         "fallbacks": _read_list,
         "mode": _read_mode,
+        "remote_paths": _read_flag,
         "state": lambda key, value: _read_folders(key, value, folder),
         "mcp_servers": lambda key, value: _read_servers(key, value, folder),
         "rules": lambda key, value: (),  # read by the caller, which knows their lines

@@ -90,7 +90,7 @@ def test_a_bad_rule_in_the_config_file_is_never_passed_over(file):
 async def test_the_config_files_rules_never_loosen_a_policy_that_was_passed(file, given, refused):
     path = file('rules = [{action = "deny", paths = ".env"}, {action = "allow", paths = "a"}]')
     steps = [CallTool(name, kind="edit", path=name, ask=True) for name in (".env", "a", "b")]
-    _, _, result = await after_turn(steps, config=path, permissions=given)
+    _, _, result = await after_turn(steps, permissions=load_config(path).policy(None, given))
     assert [call.title for call in result.refused] == refused
 
 
