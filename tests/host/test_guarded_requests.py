@@ -8,8 +8,8 @@ import sys
 import pytest
 import trio
 
-from acp_client import Limits, Rule, Rules, allow_all, open_client
-from acp_client.testing import ReadFile, RunTerminal, ScriptedAgent, WriteFile
+from acp_client import Limits, Rule, Rules, Sandbox, allow_all, open_client
+from acp_client.testing import ReadFile, RunTerminal, Say, ScriptedAgent, WriteFile
 from fixtures.scripts import after_turn, client_of
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
@@ -179,3 +179,14 @@ async def test_a_person_may_take_minutes_over_a_write_unless_it_is_cancelled(roo
             await (session.cancel() if is_cancelled else trio.sleep(0.6))
             answered.set()
     assert (editor.written, (root / "a").exists()) == ([session.id], not is_cancelled)
+
+
+async def test_a_request_for_a_file_cannot_get_round_the_sandbox(root):
+    (root / ".env").write_text("private")
+    agent = ScriptedAgent([ReadFile(".env"), WriteFile("a", ""), Say("ok")])
+    transport = agent.transport()
+    transport.sandbox = Sandbox(hide=[".env"], folders=[root])
+    async with open_client(transport, files=True, permissions=allow_all) as client:
+        result = await (await client.new_session()).prompt("go")
+    assert [call.kind for call in result.refused] == ["read", "edit"]
+    assert os.listdir(root) == [".env"]

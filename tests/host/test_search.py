@@ -198,3 +198,23 @@ async def test_a_dead_mount_meets_the_watchdog(tmp_path, monkeypatch, autojump_c
 async def test_a_bad_search_says_what_to_change(tmp_path, function, pattern, options, error, text):
     with pytest.raises(error, match=text):
         await find(function, tmp_path, pattern, **options)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="It compares with git.")
+@pytest.mark.parametrize("seed", range(4))
+async def test_odd_ignore_lines_agree_with_git(tmp_path, monkeypatch, seed):
+    chance = random.Random(seed)
+    pieces = ["a", "b", "é", "1", "*", "**", "?", "/", "[a-b]", "[!a]", "[]a]", "[[:digit:]]"]
+    pieces += ["[b-a]", "[", "\\ ", " ", "\\a", "!", "{a,b}", "/**/"]
+    files = ["a/a", "a/b/1", "b", "é", "1", "a1", "]", "a ", "!a", "{a,b}", "ab/a/b", "global"]
+    root = tmp_path / "repository"
+    for number in range(40):
+        lines = ("".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(3))
+        folder = dict.fromkeys(files, "") | {".gitignore": "\n".join(lines)}
+        make(root / f"r{number}", folder)
+    make(tmp_path, {"git/ignore": "global\n"})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    subprocess.run(["git", "init", "-q", root], check=True)
+    listed = subprocess.check_output(["git", "ls-files", "-zo", "--exclude-standard"], cwd=root)
+    assert set(await names(root)) == set(os.fsdecode(listed).split("\0")[:-1])

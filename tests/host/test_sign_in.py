@@ -1,5 +1,6 @@
 import pickle
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -82,3 +83,20 @@ async def test_a_terminal_sign_in_that_cannot_go_ahead(tmp_path, variable, handl
             await client.authenticate("tty")
         assert not client.closed
     assert not (tmp_path / "token").exists()
+
+
+@pytest.mark.parametrize(
+    ("meta", "is_whole", "program"),
+    [
+        ({"type": "terminal", "args": ["login"]}, False, None),
+        ({"terminal-auth": {"command": Path(sys.executable).name, "args": ["login"]}}, True, None),
+        ({"terminal-auth": {"command": "other", "args": ["login"]}}, True, "other"),
+    ],
+)
+async def test_a_terminal_method_may_be_given_in_meta(tmp_path, meta, is_whole, program):
+    method = {"id": "tty", "name": "T", "_meta": meta}
+    source = TERMINAL_AGENT.replace("for line in", f"method = {method!r}\nfor line in")
+    argv, seen = [sys.executable, "-c", source, str(tmp_path / "token"), "X"], []
+    async with open_client(argv, sign_in=lambda command: seen.append(command.argv) or 0) as client:
+        await client.authenticate("tty")
+    assert seen == [[program or argv[0], "login"] if is_whole else [*argv, "login"]]
