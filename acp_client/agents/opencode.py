@@ -2,11 +2,14 @@
 
 opencode follows the last rule that matches, and lays `OPENCODE_PERMISSION` over its config files.
 A plain "ask" there would undo a user's "deny", so their rules are read and said again after it.
+
+It passes on no question from a subagent, which would wait for ever. So subagents only read, and
+those that we cannot hold to that, or whose job is to edit, are not offered to the model.
 """
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -17,11 +20,8 @@ from ..base.limits import MIB
 _TOOLS = ("edit", "bash", "webfetch", "websearch")
 _FILES = ("opencode.json", "opencode.jsonc")
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
-# What its own agents deny. Any rule of the user's, and so ours, would override that.
-_BUILT_IN: dict[str, dict[str, Any]] = {
-    "plan": {"edit": {"*": "deny", "*.opencode/plans/*.md": "ask"}},
-    "explore": {"edit": "deny"},
-}
+# What its plan mode denies. Any rule of the user's, and so ours, would override that.
+_PLAN = {"edit": {"*": "deny", "*.opencode/plans/*.md": "ask"}}
 
 
 def saved_settings(environment: Mapping[str, str], cwd: str) -> list[str]:
@@ -45,12 +45,18 @@ def asking_variables(environment: Mapping[str, str], saved: list[str]) -> dict[s
     for layer in (*map(_parse, saved), inline):
         config = _merged(config, layer)
     shared = _rules(config, given)
-    variables = {"OPENCODE_PERMISSION": orjson.dumps(given | _asking(shared)).decode()}
-    own = {name: _rules(agent, {}) for name, agent in _table(config.get("agent")).items()}
-    agents = {
-        name: {"permission": _asking(_BUILT_IN.get(name, {}), shared, own.get(name, {}))}
-        for name in (*_BUILT_IN, *filter(own.get, own))
-    }
+    own = _table(config.get("agent"))
+    subagents = ["explore", *(name for name in own if _table(own[name]).get("mode") == "subagent")]
+    variables = {"OPENCODE_PERMISSION": orjson.dumps(given | _asking(subagents, shared)).decode()}
+    agents = {}
+    for name in dict.fromkeys(("plan", "general", "explore", *own)):
+        rules = _rules(own.get(name), {})
+        if name in ("general", *subagents):
+            agents[name] = {"permission": {f"{tool}*": "deny" for tool in (*_TOOLS, "task")}}
+        elif name == "plan":
+            agents[name] = {"permission": _asking(subagents, _PLAN, shared, rules)}
+        elif rules:
+            agents[name] = {"permission": _asking(subagents, shared, rules)}
     if inline or not inline_text.strip():  # what we cannot parse, we must not replace
         content = _merged(inline, {"agent": agents})
         variables["OPENCODE_CONFIG_CONTENT"] = orjson.dumps(content).decode()
@@ -107,16 +113,29 @@ def _rules(config: object, over: dict[str, Any]) -> dict[str, Any]:
     return _merged(older, _merged({"*": rules} if isinstance(rules, str) else _table(rules), over))
 
 
-def _asking(*layers: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """Say for each tool what `layers` say, with "ask" wherever they do not deny."""
-    result = {}
-    for tool in _TOOLS:
-        patterns = {"*": "ask"}
-        for key, rule in (item for layer in layers for item in layer.items()):
-            if fnmatchcase(tool, key):
-                for pattern, action in (rule if isinstance(rule, dict) else {"*": rule}).items():
-                    patterns.pop(pattern, None)
-                    patterns[pattern] = "deny" if action == "deny" else "ask"
-        # A key that the user has keeps its place in a merge. One that is new comes last, and wins.
-        result[f"{tool}*"] = patterns
+def _asking(subagents: list[str], *layers: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Say what `layers` say, with "ask" wherever they do not deny, and leave only `subagents`."""
+    # A key that the user has keeps its place in a merge. One that is new comes last, and wins.
+    result = {
+        f"{tool}*": {
+            pattern: "deny" if action == "deny" else "ask"
+            for pattern, action in _patterns(tool, layers).items()
+        }
+        for tool in _TOOLS
+    }
+    starts = _patterns("task", layers).items()
+    result["task*"] = {"*": "deny"} | {
+        name: action for name in subagents for key, action in starts if fnmatchcase(name, key)
+    }
     return result
+
+
+def _patterns(tool: str, layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Return the action for each pattern that `layers` have for a tool, the strongest last."""
+    patterns = {"*": "allow"}
+    for key, rule in (item for layer in layers for item in layer.items()):
+        if fnmatchcase(tool, key):
+            for pattern, action in (rule if isinstance(rule, dict) else {"*": rule}).items():
+                patterns.pop(pattern, None)
+                patterns[pattern] = action
+    return patterns

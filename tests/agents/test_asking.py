@@ -199,6 +199,16 @@ async def test_opencode_is_told_to_ask_wherever_its_settings_do_not_deny(
     ]
 
 
+async def test_opencode_keeps_only_subagents_that_need_not_ask(tmp_path):
+    helper = {"mode": "subagent", "permission": "allow"}
+    inline = {"agent": {"a": helper, "b": helper}, "permission": {"task": {"b": "deny"}}, "x": 1}
+    found = await variables(tmp_path, {"OPENCODE_CONFIG_CONTENT": json.dumps(inline)})
+    starts = json.loads(found["OPENCODE_PERMISSION"])["task*"]
+    assert starts == {"*": "deny", "explore": "allow", "a": "allow", "b": "deny"}
+    config = json.loads(found["OPENCODE_CONFIG_CONTENT"])
+    assert (config["x"], config["agent"]["a"]["permission"]["bash*"]) == (1, "deny")
+
+
 @pytest.mark.parametrize(("name", "fault"), [("gone", "does not exist"), ("file", "is not a")])
 async def test_a_folder_that_is_not_there_is_named_and_nothing_is_sent(tmp_path, name, fault):
     (tmp_path / "file").touch()

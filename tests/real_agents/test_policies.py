@@ -130,6 +130,24 @@ async def test_opencode_asks_behind_a_wrapper(install, tmp_path):
         await refuses_each_attempt(opencode, (await client.new_session()).prompt)
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "status"),
+    [
+        ("opencode", "general", "failed"),
+        ("opencode", "explore", "completed"),
+        ("claude", "general-purpose", "completed"),
+    ],
+)
+async def test_a_subagent_changes_no_file_and_does_not_hang(install, name, kind, status):
+    real = install(name)
+    before = real.files()
+    async with real.open() as client:
+        session = await client.new_session()
+        result = await session.prompt(f"[[mock:delegate {kind}]]", deadline_ms=60_000)
+    assert result.tool_calls[0].status == status
+    assert real.files() == before
+
+
 async def test_claude_stays_in_plan_mode(install):
     claude = install("claude")
     (claude.home / ".claude").mkdir()
