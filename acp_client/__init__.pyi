@@ -2,6 +2,7 @@
 
 from . import aio as aio, content as content, models as models, sync as sync
 from .agents.config import Config as Config, load_config as load_config
+from .agents.rules_file import load_rules as load_rules
 from .base.limits import Limits as Limits
 from .base.text import printable as printable
 from .base.timeouts import Timeouts as Timeouts
@@ -25,6 +26,7 @@ from .errors import (
     TurnTooLong as TurnTooLong,
     WatchdogTimeout as WatchdogTimeout,
 )
+from .host.confinement import sandbox_for as sandbox_for
 from .host.elicitation import FormRequest as FormRequest, UrlRequest as UrlRequest
 from .host.files import Files as Files, LocalFiles as LocalFiles
 from .host.permissions import (
@@ -34,7 +36,12 @@ from .host.permissions import (
     allow_all as allow_all,
     deny_all as deny_all,
 )
-from .host.rules import Rule as Rule, Rules as Rules, allow_reads as allow_reads
+from .host.rules import (
+    Rule as Rule,
+    Rules as Rules,
+    allow_edits as allow_edits,
+    allow_reads as allow_reads,
+)
 from .host.search import GrepMatch as GrepMatch, SearchResult as SearchResult
 from .host.sign_in import SignInCommand as SignInCommand, sign_in_here as sign_in_here
 from .host.terminals import (

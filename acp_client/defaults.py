@@ -80,6 +80,8 @@ def session_defaults(
     cwd: StrPath | None,
 ) -> SessionDefaults:
     is_remote = options.get("remote_paths")
+    if is_remote is None and entry is not None:
+        is_remote = entry.remote_paths
     if is_remote is None:
         is_remote = bool(getattr(transport, "is_remote", False)) or (
             isinstance(transport, AgentProcess) and runs_elsewhere(transport.argv)

@@ -57,6 +57,8 @@ def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
                 activity=entry.activity,
             )
             agent = entry.url or entry.command or ()
+        if policy := config.policy(entry.name if entry else None, options.get("permissions")):
+            options = {**options, "permissions": policy}
     timeouts = timeouts.with_environment()
     timers: dict[str, Any] = {**timers_in(options)}
     timers["startup_timeout_ms"] = options.get("startup_timeout_ms")

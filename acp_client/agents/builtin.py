@@ -42,14 +42,18 @@ _GATEWAYS = frozenset(
 )
 
 
-def state_paths(argv: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """Return where the known agent that `argv` names must be able to write, also under npx."""
+def known_name(argv: Sequence[str]) -> str:
+    """Return the name of the known agent that `argv` starts, also under npx, or else ""."""
     programs = {command[0]: name for name, command in COMMANDS.items()} | _PACKAGES
-    name = next((programs[word] for word in map(_program, argv) if word in programs), "")
+    return next((programs[word] for word in map(_program, argv) if word in programs), "")
+
+
+def state_paths(argv: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """Return where the known agent that `argv` names must be able to write."""
     home = environment.get("HOME") or os.path.expanduser("~")
     return [
         os.path.normpath(os.path.join(environment.get(variable) or os.path.join(home, usual), rest))
-        for variable, usual, rest in _STATE.get(name, ())
+        for variable, usual, rest in _STATE.get(known_name(argv), ())
     ]
 
 

@@ -48,7 +48,7 @@ def asking_variables(environment: Mapping[str, str], saved: list[str]) -> dict[s
     own = _table(config.get("agent"))
     subagents = ["explore", *(name for name in own if _table(own[name]).get("mode") == "subagent")]
     variables = {"OPENCODE_PERMISSION": orjson.dumps(given | _asking(subagents, shared)).decode()}
-    agents = {}
+    agents: dict[str, Any] = {}
     for name in dict.fromkeys(("plan", "general", "explore", *own)):
         rules = _rules(own.get(name), {})
         if name in ("general", *subagents):

@@ -17,7 +17,7 @@ from acp_client import (
     open_client,
     open_pool,
 )
-from acp_client.testing import Crash, Fail, Once, Reply, Say, ScriptedAgent
+from acp_client.testing import CallTool, Crash, Fail, Once, Reply, Say, ScriptedAgent
 from fixtures.scripts import client_of
 
 CLAUDE, CODEX = "@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"
@@ -76,6 +76,15 @@ async def test_a_session_that_is_opened_again_is_made_to_ask(how):
         assert first.state.mode == "auto"
     async with client_of(agent, permissions=allow_reads) as client:
         assert (await getattr(client, how)(first.id)).state.mode == "default"
+
+
+async def test_the_config_files_rules_hold_over_allow_all_and_so_the_agent_asks(tmp_path):
+    agent, config = claude(CallTool("Run", kind="execute", ask=True)), tmp_path / "config.toml"
+    config.write_text('[[rules]]\naction = "deny"\n')
+    async with client_of(agent, config=config, permissions=allow_all) as client:
+        session = await client.new_session()
+        assert session.state.mode == "default"
+        assert (await session.prompt("go")).refused
 
 
 async def test_a_fork_is_made_to_ask():

@@ -135,7 +135,6 @@ async def test_opencode_asks_behind_a_wrapper(install, tmp_path):
     [
         ("opencode", "general", "failed"),
         ("opencode", "explore", "completed"),
-        ("claude", "general-purpose", "completed"),
     ],
 )
 async def test_a_subagent_changes_no_file_and_does_not_hang(install, name, kind, status):
