@@ -21,7 +21,7 @@ from ..base.text import excerpt
 from .patterns import OutOfTime
 from .places import PathPatterns, Place, locate
 from .shell import CommandPattern, Suspects, plain_commands
-from .subject import Subject
+from .subject import LONGEST_PATH, Subject
 
 Action: TypeAlias = Literal["allow", "deny", "ask"]
 
@@ -144,7 +144,7 @@ class _Case:
                 folders.append(os.path.join(folders[0], os.path.expanduser(folder)))
         for word in {*subject.strays, *self.suspects.named()}:
             word = os.path.expanduser(re.sub(r"^\$\{?HOME\b\}?", "~", word))
-            for folder in folders if "\0" not in word else ():
+            for folder in folders if "\0" not in word and len(word) <= LONGEST_PATH else ():
                 path = word if word[:5].lower() == "file:" else os.path.join(folder, word)
                 if re.search(r"[./\\]", word) or os.path.lexists(path):
                     names.add(path)

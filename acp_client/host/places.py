@@ -16,7 +16,7 @@ from pathlib import Path
 import attrs
 
 from .globs import alternatives, translate
-from .patterns import Rules
+from .patterns import OutOfTime, Rules
 from .workspace import real_path
 
 _MATCH_SECONDS = 5
@@ -151,4 +151,6 @@ def _verdicts(rules: Rules, name: str, place: Place) -> Iterator[bool | None]:
     parts += [_ANY_CHILD] * place.is_folder
     deadline = time.monotonic() + _MATCH_SECONDS
     for count in range(1, len(parts) + 1):
+        if time.monotonic() > deadline:
+            raise OutOfTime
         yield rules.verdict("/".join(parts[:count]), folder=count < len(parts), deadline=deadline)

@@ -145,7 +145,8 @@ class Suspects:
 
 
 def _program(word: str) -> str:
-    return re.sub(r"(?s).*[/\\]|\.(exe|cmd|bat)\Z", "", word.lower())
+    name = word.lower().replace("\\", "/").rpartition("/")[2]
+    return name[:-4] if name.endswith((".exe", ".cmd", ".bat")) else name
 
 
 class CommandPattern:

@@ -14,7 +14,7 @@ import attrs
 
 from .shell import Command
 
-_LONGEST_PATH = 4096
+LONGEST_PATH = 4096
 _TEXT_KEY = re.compile(
     r"(content|text|string|str|diff|patch|source|description|instruction|prompt|query|command|cmd)s?$"
 )
@@ -95,7 +95,7 @@ def _short_texts(value: object) -> Iterator[str]:
     waiting = [value]
     while waiting:
         match waiting.pop():
-            case str(text) if 0 < len(text) <= _LONGEST_PATH and "\n" not in text:
+            case str(text) if 0 < len(text) <= LONGEST_PATH and "\n" not in text:
                 yield text
             case list(items):
                 waiting += items

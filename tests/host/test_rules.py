@@ -251,3 +251,12 @@ async def test_real_agents_commands_and_tool_names_are_found(agent, tool, projec
         assert (set(others), command) == ({"reject_once"}, "allow_once")
         *others, command = await choices([Rule("deny", **fields), Rule("allow")], steps)
         assert (set(others), command) == ({"allow_once"}, "reject_once")
+
+
+@pytest.mark.parametrize(
+    "line", ['\\"' * 100_000, "cat " + "a/" * 15_000, "sudo " * 10_000], ids=len
+)
+def test_a_huge_line_is_judged_to_its_end(line, project):
+    rules = [Rule("deny", paths=".env"), Rule("deny", commands="rm *"), Rule("allow")]
+    assert judge(rules, Subject("execute", project, [project], command=line)) == "allow"
+    assert judge(rules, Subject("execute", project, [project], command=f"{line}; rm x")) == "deny"
