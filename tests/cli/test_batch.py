@@ -8,6 +8,9 @@ import pytest
 from acp_client.cli.base.ending import BadInput
 from acp_client.cli.batch.jobs import read_jobs
 from acp_client.cli.batch.ledger import journal_of, open_ledger
+from acp_client.cli.batch.trials import Plan
+from acp_client.cli.flags.settings import Settings
+from acp_client.cli.flags.target import Target
 from acp_client.testing import Crash, Once, Say, ScriptedAgent, Stall, Stop
 from fixtures.command_line import invoke, records, started, wait_until
 
@@ -17,7 +20,9 @@ LINES = '{"id": "a", "prompt": "é\u2028", "tag": 1}\n"two"\n"two"\n'
 
 
 def jobs_in(text):
-    return read_jobs(io.BytesIO(text.encode() if isinstance(text, str) else text), "in", ".")
+    return read_jobs(
+        io.BytesIO(text.encode() if isinstance(text, str) else text), "in", [Target("a", {})]
+    )
 
 
 def sent(agent):
@@ -38,11 +43,13 @@ class Files:
     def statuses(self):
         return [(each["id"], each["status"]) for each in records(self.results.read_text())]
 
-    def finish(self):
-        """Save a result for each prompt, without an agent."""
+    def finish(self, agent=None):
+        """Save a result for each prompt, without starting the agent."""
+        target = Target(agent.argv() if agent else ["a"], {})
+        plan = Plan({target.shown: target}, Settings(), self.results)
         with open_ledger(self.results) as ledger:
-            for job in jobs_in(self.prompts.read_bytes()):
-                ledger.save(job, "done", "s", {"text": "é"})
+            for trial in plan.trials(jobs_in(self.prompts.read_bytes())):
+                ledger.save(trial, "done", {"text": "é"})
 
 
 @pytest.fixture
@@ -62,13 +69,13 @@ def named(*names):
 def test_input_means_the_same_however_it_was_saved(saved):
     jobs = jobs_in(saved)
     assert [job.prompt for job in jobs] == ["é\u2028", "two", "two"]
-    assert [job.key for job in jobs] == [job.key for job in jobs_in(LINES)]
-    assert len({job.key for job in jobs}) == 3
+    assert [(j.id, j.digest) for j in jobs] == [(j.id, j.digest) for j in jobs_in(LINES)]
+    assert len({job.id for job in jobs}) == 3
 
 
 def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins():
     [composed], [decomposed] = jobs_in('"\xe9"'), jobs_in('" e\u0301 "')
-    assert (decomposed.prompt, decomposed.key) == (" e\u0301 ", composed.key)
+    assert (decomposed.prompt, decomposed.digest) == (" e\u0301 ", composed.digest)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +92,14 @@ def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins(
         ('[{"prompt": "a"}]', "object or string"),
         ('{"promt": "a"}', "Did you mean prompt"),
         ('{"prompt": "a", "timeout": 5}', "Did you mean timeout_ms"),
+        ('{"prompt": "a", "ID": 1}', "Did you mean id"),
+        ('{"prompts": "a"}', "Did you mean prompt"),
+        ('{"prompt": "a", "systemPrompt": "b"}', "Did you mean system_prompt"),
+        ('{"prompt": "a", "permissions": "allow"}', "Pass --permissions"),
+        ('{"prompt": "a", "Permission": "allow"}', "Pass --permissions"),
+        ('{"prompt": "a", "agent": "b"}', "Pass --agent"),
+        ('{"prompt": "a", "attach": "nothing.txt"}', "not a file"),
+        ('{"prompt": "a", "attach": [1]}', "attach must be"),
         ('{"prompt": " "}', "no prompt"),
         ('{"prompt": 1}', "must be a string"),
         ('{"prompt": "a", "id": 1.5}', "id must be"),
@@ -107,6 +122,11 @@ def test_a_json_document_is_refused_as_a_whole(value):
         jobs_in(json.dumps(value, indent=2))
 
 
+def test_a_key_that_only_resembles_a_setting_is_data():
+    data = dict.fromkeys(["idx", "uid", "pid", "models", "model_a", "agents", "code", "cmd"], 1)
+    assert jobs_in(json.dumps({"prompt": "a", **data}))[0].extra == data
+
+
 def test_spaces_around_a_model_or_a_folder_do_not_count():
     [job] = jobs_in('{"prompt": "a", "model": " small ", "cwd": ". "}')
     assert [job] == jobs_in('{"prompt": "a", "model": "small", "cwd": "."}')
@@ -115,7 +135,7 @@ def test_spaces_around_a_model_or_a_folder_do_not_count():
 def test_one_failure_spoils_no_other_and_only_retry_sends_it_again(files):
     agent = ScriptedAgent(
         [Say("{{prompt}}")],
-        prompts={"crash": [Once([Say("part"), Crash()])], "refuse": [Stop("refusal")]},
+        prompts={"crash": [Say("part"), Once([Crash()])], "refuse": [Stop("refusal")]},
     )
     files.write(
         *named("crash", "refuse"),
@@ -166,7 +186,7 @@ def test_a_killed_batch_resumes_and_sends_nothing_twice(files):
 def test_an_edited_prompt_is_run_as_new_and_says_so(files):
     agent = ScriptedAgent()
     files.write(*named("a"), "unnamed")
-    files.finish()
+    files.finish(agent)
     files.write("unnamed", {"id": "a", "prompt": "edited"})
     assert "run as new: 1" in files.run(agent=agent).stderr
     assert (sent(agent), len(files.statuses())) == (["edited"], 3)
@@ -188,7 +208,7 @@ def test_results_survive_a_cut_at_any_byte(files):
         files.results.write_bytes(whole[:size] + b"\0" * (size % 2))
         with open_ledger(files.results) as ledger:
             kept = whole[: whole.rfind(b"\n", 0, size + 1) + 1]
-            assert (files.results.read_bytes(), len(ledger.statuses)) == (kept, kept.count(b"\n"))
+            assert (files.results.read_bytes(), len(ledger.tallies)) == (kept, kept.count(b"\n"))
 
 
 def test_results_saved_again_on_windows_still_count(files):

@@ -27,7 +27,7 @@ def test_piped_lines_are_turns_and_never_answers_to_a_permission_request():
     )
     lines = "\ufeffone\r\n\r\ny\r\nbad\n/model large\n/model\n/review"
     result = invoke("chat", agent=agent, stdin=lines.encode())
-    assert (result.exit_code, result.stdout) == (1, "one\ny\n/review\n")
+    assert (result.exit_code, result.stdout) == (3, "one\ny\n/review\n")
     assert "Oops" in result.stderr
     assert "* large" in result.stderr
 
@@ -104,7 +104,7 @@ def test_a_question_shows_its_diff_and_what_was_typed_ahead_approves_nothing():
         terminal.expect("to refuse: ")
         terminal.type("\n")
         terminal.expect("To continue")
-        assert terminal.process.wait() == 0
+        assert terminal.process.wait() == 3
     assert agent.answers("session/request_permission")[0]["outcome"]["optionId"] == "reject_once"
 
 

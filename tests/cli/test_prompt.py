@@ -129,7 +129,7 @@ def test_permissions_are_refused_aloud_unless_a_flag_allows_them(flags, answer):
     asks = [CallTool(k, kind=k, path="a.txt", ask=True) for k in ("read", "edit")]
     agent = ScriptedAgent([*asks, Say("ok")])
     result = invoke("prompt", "hi", *flags, agent=agent)
-    assert result.stderr.count("--permissions allow") == answer.count("-")
+    assert result.stderr.count("Refused: ") == answer.count("-")
     offered = agent.params("initialize")[0]["clientCapabilities"]
     assert not offered.get("terminal") and not any(offered.get("fs", {}).values())
 

@@ -42,7 +42,7 @@ def checking_input() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise BadInput(str(error)) from None
+        raise BadInput(str(error).replace("set remote_paths", "pass --remote-paths")) from None
 
 
 def flag_for(option: str) -> str:

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 from ...errors import AcpError, RequestTimeout, RpcError
 from ...protocol.convert import encode
+from ...state.entries import ToolCallState
 from ...state.result import TurnResult
 from .ending import describe
+
+_FAILURE_CHARACTERS = 2000
 
 
 def result_record(result: TurnResult) -> dict[str, object]:
     return {
         "stop_reason": result.stop_reason,
         "text": result.text,
-        "tool_calls": [
-            {"id": call.tool_call_id, "title": call.title, "kind": call.kind, "status": call.status}
-            for call in result.tool_calls
-        ],
+        "answer": result.answer,
+        "tool_calls": list(map(_call_record, result.tool_calls)),
+        "refused": list(map(_call_record, result.refused)),
+        "unasked": list(map(_call_record, result.unasked)),
         "usage": result.usage and encode(result.usage),
         "cost": result.cost and encode(result.cost),
     }
+
+
+def _call_record(call: ToolCallState) -> dict[str, object]:
+    named = {"id": call.tool_call_id, "title": call.title, "kind": call.kind, "status": call.status}
+    known = {
+        "paths": list(call.paths) or None,
+        "exit_code": call.exit_code,
+        "failure": call.failure[-_FAILURE_CHARACTERS:] or None,
+    }
+    return {**named, **{key: value for key, value in known.items() if value is not None}}
 
 
 def error_record(error: AcpError) -> dict[str, object]:

@@ -1,40 +1,65 @@
-"""`acp-client batch`: a file of prompts on a pool. None is sent twice unless the user says so."""
+"""`acp-client batch`: a file of prompts on one agent or several. It can be resumed."""
 
 from __future__ import annotations
 
+import math
 import os
-import re
-import weakref
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
-import trio
 
-from ... import models
 from ...base.text import excerpt
-from ...errors import AcpError, AuthRequired, ConnectionClosed, NotSupported, RequestTimeout
-from ...pool import Pool, PooledSession, open_pool
-from ..base.ending import DONE, FAILED, TIMED_OUT, BadInput, checking_input, run
-from ..base.output import OutputFailed, say
-from ..base.records import error_record, result_record
-from ..flags import access
+from ...pool import open_pool
+from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_input, complete
+from ..base.output import say
+from ..base.table import print_table
+from ..flags import access, opening
+from ..flags.settings import Settings, settings_flags, take_settings
 from ..flags.subcommand import AgentCommand
-from ..flags.target import Target
+from ..flags.target import (
+    Milliseconds,
+    Target,
+    agent_flags,
+    check_folder_of,
+    read_target,
+    remote_paths_flag,
+)
 from ..terminal.screen import Screen
-from .jobs import Job, read_jobs
-from .ledger import Ledger, Record, journal_of, open_ledger
+from . import page
+from .budget import Budget
+from .checks import Check
+from .copies import open_copies
+from .jobs import read_jobs
+from .ledger import Ledger, journal_of, open_ledger
+from .places import Copies, SharedFolders
+from .progress import Progress
+from .runner import Contender, Runner
+from .tally import NOT_RUN, shown_outcomes, totals_table
+from .trials import Plan, Trial
 
-if TYPE_CHECKING:
-    from ...client import Client
 
-_BAR_WIDTH = 24
+class _BatchCommand(AgentCommand):
+    def shared_flags(self) -> list[click.Option]:
+        return [*settings_flags(), remote_paths_flag(), *agent_flags(several=True)]
+
+    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
+        settings, names = take_settings(given), given["agent"] or [None]
+        targets = {}
+        for number, name in enumerate(names, 1):
+            own = {"agent": name}
+            if given["record"] and len(names) > 1:
+                record = Path(given["record"])
+                own["record"] = str(record.with_stem(f"{record.stem}-agent{number}"))
+            target = read_target(given | own, argv)
+            if target.shown in targets:
+                raise click.UsageError(f"The agent {excerpt(target.shown)} is named twice.")
+            targets[target.shown] = target
+        return {"targets": targets, "settings": settings}
 
 
-@click.command("batch", cls=AgentCommand)
+@click.command("batch", cls=_BatchCommand)
 @click.argument("prompts", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option(
     "--output",
@@ -53,211 +78,176 @@ _BAR_WIDTH = 24
 @click.option(
     "--retry", is_flag=True, help="Send again the prompts that were sent but did not end as done."
 )
-@access.access_flags("deny", ask=False)
-@access.model_flag
-@access.sign_in_flag
+@click.option("--isolate", is_flag=True, help="Run each prompt in a copy of its folder.")
+@click.option(
+    "--check",
+    metavar="COMMAND",
+    help="A line of shell to run after each turn, in its folder. Exit status 0 is a pass.",
+)
+@click.option(
+    "--check-timeout-ms",
+    type=Milliseconds(),
+    default="900000",
+    show_default=True,
+    metavar="MS|off",
+    help="How long a check may take.",
+)
+@click.option(
+    "--max-cost",
+    type=float,
+    metavar="AMOUNT",
+    help="Send no more once the batch has cost this much, in the agent's currency.",
+)
+@click.option("--html", type=click.Path(dir_okay=False), help="Write the results as a page.")
+@access.grant_flags("deny", ask=False)
+@opening.sign_in_flag
 def command(
-    target: Target,
+    targets: dict[str, Target],
+    settings: Settings,
     prompts: str,
     output: str | None,
     concurrency: int,
     retry: bool,
-    permissions: str | None,
-    files: bool,
-    terminals: bool,
-    model: str | None,
+    isolate: bool,
+    check: str | None,
+    check_timeout_ms: float,
+    max_cost: float | None,
+    html: str | None,
+    grants: access.Grants,
     sign_in: str | None,
 ) -> None:
     """Run each line of PROMPTS in a session of its own, and save each result as it finishes.
 
     \b
     A line is JSON, such as {"id": "a", "prompt": "Hello"}.
-    To resume, run the same command again.
+    To resume, run the same command again. To compare agents:
+      acp-client batch tasks.jsonl -a claude -a codex --permissions edits \\
+        --isolate --check "pytest -q" --html report.html
     """
-    results = _results_path(prompts, output)
+    plan = Plan(targets, settings, _results_path(prompts, output), isolate, check)
+    shares_files = all(target.shares_files for target in targets.values())
+    if isolate and not shares_files:
+        raise click.UsageError("--isolate needs agents that work on this machine's files.")
+    if check is not None and not check.strip():
+        raise click.UsageError("--check is empty, so everything would pass.")
+    if max_cost is not None and not 0 < max_cost < math.inf:
+        raise click.UsageError("--max-cost must be a number above zero.")
+    own_files = _own_files(prompts, plan.results, html)
     with click.open_file(prompts, "rb") as file:
-        name = "Stdin" if prompts == "-" else prompts
-        jobs = read_jobs(file, name, os.fspath(target.options.get("cwd") or "."))
-    with open_ledger(results) as ledger:
-        waiting = _unfinished(jobs, ledger, retry, results)
+        jobs = read_jobs(file, "Stdin" if prompts == "-" else prompts, list(targets.values()))
+    trials = plan.trials(jobs)
+    for folder in {trial.folder for trial in trials} if check else ():
+        if not os.path.isdir(folder):
+            raise BadInput(f"--check cannot run in {excerpt(folder)}, which is not a folder here.")
 
-        async def main() -> int:
-            screen = Screen()
-            served = access.served(screen, permissions, files, terminals)
-            options = access.with_sign_in(target, served)
-            async with AsyncExitStack() as stack:
-                stack.push_async_callback(screen.flush_last)
-                if waiting:
-                    with checking_input():
-                        opening = open_pool(target.agent, size=concurrency, **options)
-                        pool = await stack.enter_async_context(opening)
-                    await _Batch(pool, ledger, screen, waiting, model, sign_in).run()
-            return _sum_up(jobs, ledger, results)
+    async def send(waiting: list[Trial], places: SharedFolders | Copies) -> None:
+        async with AsyncExitStack() as stack:
+            contenders = {}
+            for agent in dict.fromkeys(trial.agent for trial in waiting):
+                folders = dict.fromkeys(trial.folder for trial in waiting if trial.agent == agent)
+                options = grants.options(targets[agent], list(folders))
+                if sandbox := options.get("sandbox"):
+                    options["sandbox"] = places.confine(sandbox)
+                options = opening.with_sign_in(targets[agent], options)
+                with checking_input():
+                    opened = open_pool(targets[agent].agent, size=concurrency, **options)
+                    pool = await stack.enter_async_context(opened)
+                contenders[agent] = Contender(pool, sandbox, sign_in)
+            progress = Progress(Screen(), len(waiting), name_agents=len(targets) > 1)
+            judge = Check(check, check_timeout_ms) if check else None
+            runner = Runner(contenders, ledger, places, progress, judge, budget)
+            await runner.run(waiting, concurrency)
 
-        run(main)
+    with open_ledger(plan.results) as ledger, ExitStack() as held:
+        waiting = _unfinished(plan, trials, ledger, retry)
+        budget = Budget(max_cost, trials, ledger.tallies) if max_cost else None
+        if waiting and not (budget and budget.objection()):
+            places: SharedFolders | Copies
+            if isolate:
+                sources = {Path(folder).resolve() for folder in {trial.folder for trial in waiting}}
+                places = Copies(own_files, sources, held.enter_context(open_copies(plan.results)))
+            else:
+                alone = shares_files and concurrency == 1
+                places = held.enter_context(closing(SharedFolders(own_files, alone)))
+            complete(lambda: send(waiting, places))
+        status = _sum_up(plan, trials, ledger, html)
+    if status != DONE and budget and (objection := budget.objection()):
+        say(objection)
+    raise SystemExit(status)
 
 
 def _results_path(prompts: str, output: str | None) -> Path:
     if output == "-" or (output is None and prompts == "-"):
         raise click.UsageError("Name a file with --output: a batch is resumed from its results.")
     path = Path(output) if output else Path(prompts).with_suffix(".results.jsonl")
-    for written in (path, journal_of(path)) if path.name and prompts != "-" else ():
-        if written.exists() and written.samefile(prompts):
-            raise BadInput(f"{written} is the input. Name another file with --output.")
+    if not path.name:
+        raise BadInput(f"{path} is not a regular file, so results cannot be saved in it.")
     return path
 
 
-def _unfinished(jobs: list[Job], ledger: Ledger, retry: bool, results: Path) -> list[Job]:
-    sent = {key: status for key, status in ledger.statuses.items() if status != "not_sent"}
-    ids = {str(job.id) for job in jobs}
-    orphans = {digest: name for name, digest in sent if name not in ids}
-    new = [job for job in jobs if job.key not in sent]
-    for job in new:
-        if job.digest in orphans:
-            raise BadInput(
-                f"Line {job.line} was run already, with the id {excerpt(orphans[job.digest])!r}. "
-                "Give it that id again or, to run it anew, name another file with --output."
-            )
-    if len(new) < len(jobs):
-        say(f"{len(jobs) - len(new):,} of {len(jobs):,} prompts have a result in {results}.")
-    sent_ids = {name for name, _ in sent}
-    if edited := sum(str(job.id) in sent_ids for job in new):
-        say(f"Changed since they were run, and so run as new: {edited:,}.")
-    return [job for job in jobs if sent.get(job.key) != "done"] if retry else new
+def _own_files(prompts: str, results: Path, html: str | None) -> set[Path]:
+    """Return the files that the batch writes, none of which may be another, or the input."""
+    files = {"the input": Path(prompts)} if prompts != "-" else {}
+    written = [
+        ("the results", results, "--output"),
+        ("the journal", journal_of(results), "--output"),
+    ]
+    if html is not None:
+        check_folder_of(html)
+        written.append(("the page", Path(html), "--html"))
+    for role, path, flag in written:
+        for other_role, other in files.items():
+            exist = path.exists() and other.exists()
+            if path.samefile(other) if exist else path.resolve() == other.resolve():
+                raise BadInput(f"{path} is {other_role}. Name another file with {flag}.")
+        files[role] = path
+    return {path.resolve() for _, path, _ in written}
 
 
-def _sum_up(jobs: list[Job], ledger: Ledger, results: Path) -> int:
-    counts = Counter(ledger.statuses[job.key] for job in jobs)
-    summary = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    say(f"{summary}. The results are in {results}.")
-    if counts.keys() - {"done", "not_sent"}:
-        say("Those that are not done may have had effects. --retry sends them again.")
-    others = counts.keys() - {"done"}
-    return DONE if not others else TIMED_OUT if others == {"timeout"} else FAILED
-
-
-class _Batch:
-    def __init__(
-        self,
-        pool: Pool,
-        ledger: Ledger,
-        screen: Screen,
-        jobs: list[Job],
-        model: str | None,
-        sign_in: str | None,
-    ) -> None:
-        self._pool = pool
-        self._ledger = ledger
-        self._screen = screen
-        self._waiting: Iterator[Job] = iter(jobs)
-        self._total = len(jobs)
-        self._model = model
-        self._sign_in = sign_in
-        self._signing_in = trio.Lock()
-        self._signed_in: weakref.WeakSet[Client] = weakref.WeakSet()
-        self._finished = self._not_done = 0
-        self._began = trio.current_time()
-        self._fatal: AcpError | None = None
-
-    async def run(self) -> None:
-        """Run every job. After an error that all would meet, only the running ones finish."""
-        await self._draw_bar()
-        try:
-            async with trio.open_nursery() as nursery:
-                for _ in range(self._pool.size):
-                    nursery.start_soon(self._work)
-        finally:
-            if self._finished < self._total:
-                self._screen.note("The batch was stopped. Run the same command again to resume it.")
-        if self._fatal is not None:
-            raise self._fatal
-
-    async def _work(self) -> None:
-        while self._fatal is None and (job := next(self._waiting, None)):
-            try:
-                session = await self._set_up(job)
-            except (AcpError, ValueError, OSError) as error:
-                failure = error if isinstance(error, AcpError) else BadInput(str(error))
-                bad_flag = (
-                    isinstance(error, ValueError | NotSupported) and self._model and not job.model
+def _unfinished(plan: Plan, trials: list[Trial], ledger: Ledger, retry: bool) -> list[Trial]:
+    adopted = bool((run := plan.version_1_run) and ledger.adopt(trials, run))
+    if adopted:
+        say("Some results do not name their agent. They are taken to be this one's.")
+    sent = {key: tally for key, tally in ledger.tallies.items() if tally.was_sent}
+    new = [trial for trial in trials if trial.key not in sent]
+    ids = {str(trial.job.id) for trial in trials}
+    orphans = {(digest, setup): name for name, digest, setup in sent if name not in ids}
+    for trial in new:
+        for setup in (trial.setup, None) if adopted else (trial.setup,):
+            if (name := orphans.get((trial.job.digest, setup))) is not None:
+                raise BadInput(
+                    f"Line {trial.job.line} was run already, with the id {excerpt(name)!r}. Give "
+                    "it that id again or, to run it anew, name another file with --output."
                 )
-                if (
-                    bad_flag
-                    or failure is self._fatal
-                    or isinstance(error, AuthRequired | ConnectionClosed)
-                ):
-                    self._fatal = failure
-                else:
-                    await self._save(job, "not_sent", None, error_record(failure))
-                continue
-            await trio.lowlevel.checkpoint_if_cancelled()
-            await _on_disk(self._ledger.sending, job, session.id)
-            await self._save(job, *await self._prompt(session, job))
-            await session.close()
+    if len(new) < len(trials):
+        say(f"{len(trials) - len(new):,} of {len(trials):,} have a result in {plan.results}.")
+    asked, names = {key[:2] for key in sent}, {key[0] for key in sent}
+    if elsewhere := sum(trial.key[:2] in asked for trial in new):
+        say(
+            f"Run before with another agent, model, folder or check, and so run now: {elsewhere:,}."
+        )
+    if edited := sum(trial.key[0] in names for trial in new) - elsewhere:
+        say(f"Changed since they were run, and so run as new: {edited:,}.")
+    if not retry:
+        return new
+    return [trial for trial in trials if ledger.tallies.get(trial.key, NOT_RUN).can_retry]
 
-    async def _set_up(self, job: Job) -> PooledSession:
-        if self._sign_in is None:
-            return await self._new_session(job)
-        async with self._pool.lease() as client:
-            async with self._signing_in:
-                await self._authenticate(client)
-            return await self._new_session(job)
 
-    async def _authenticate(self, client: Client) -> None:
-        if self._sign_in is None or client in self._signed_in:
-            return
-        try:
-            await client.authenticate(self._sign_in)
-        except AcpError as error:
-            self._fatal = error
-            raise
-        self._signed_in.add(client)
-        for method in client.auth_methods:
-            if isinstance(method, models.AuthMethodTerminal) and method.id == self._sign_in:
-                self._sign_in = None  # it is stored, for all of the agent's processes
-
-    async def _new_session(self, job: Job) -> PooledSession:
-        return await self._pool.new_session(job.cwd, model=job.model or self._model, **job.timers)
-
-    async def _prompt(self, session: PooledSession, job: Job) -> tuple[str, str, Record]:
-        try:
-            result = await session.prompt(job.prompt)
-        except AuthRequired as error:
-            self._fatal = error
-            return "failed", session.id, error_record(error)
-        except AcpError as error:
-            status = "timeout" if isinstance(error, RequestTimeout) else "failed"
-            return status, session.id, error_record(error)
-        status = "done" if result.stop_reason == "end_turn" else "stopped"
-        return status, session.id, {"error": None, **result_record(result)}
-
-    async def _save(self, job: Job, status: str, session_id: str | None, outcome: Record) -> None:
-        await _on_disk(self._ledger.save, job, status, session_id, outcome)
-        self._finished += 1
-        self._not_done += status != "done"
-        text = f"[{self._finished}/{self._total}] {excerpt(str(job.id))}: {status}"
-        if status != "done":
-            cause = outcome["error"]["message"] if outcome["error"] else outcome["stop_reason"]
-            first = re.split(r"\n(?! )", cause, maxsplit=1)[0]  # with the lines that it quotes
-            self._screen.note(f"{text}: {excerpt(first)}", fg="red")
-        elif not self._screen.is_live:
-            self._screen.note(text)
-        await self._draw_bar()
-
-    async def _draw_bar(self) -> None:
-        finished, total = self._finished, self._total
-        bar = ("#" * (_BAR_WIDTH * finished // total)).ljust(_BAR_WIDTH, "-")
-        text = f"[{bar}] {finished}/{total}" + f", {self._not_done} not done" * bool(self._not_done)
-        if finished:
-            left = (trio.current_time() - self._began) * (total - finished) / finished
-            text += (
-                f", about {left:.0f} s left" if left < 100 else f", about {left / 60:.0f} min left"
+def _sum_up(plan: Plan, trials: list[Trial], ledger: Ledger, html: str | None) -> int:
+    rows = [(trial, ledger.tallies.get(trial.key, NOT_RUN)) for trial in trials]
+    by_agent = {agent: [each for t, each in rows if t.agent == agent] for agent in plan.targets}
+    totals, tallies = totals_table(by_agent, checked=bool(plan.check)), [t for _, t in rows]
+    if html is not None:
+        with open(html, "w", encoding="utf-8") as file:
+            file.writelines(
+                page.render(os.path.basename(plan.results), totals, rows, ledger.record)
             )
-        self._screen.status(text)
-        with suppress(OutputFailed):  # the results do not depend on anyone watching
-            await self._screen.flush()
-
-
-async def _on_disk(write: Callable[..., None], *args: object) -> None:
-    with trio.CancelScope(shield=True):
-        await trio.to_thread.run_sync(write, *args)
+    heading, *agents = totals
+    print_table([[cell.upper() for cell in heading], *([excerpt(a, 57), *r] for a, *r in agents)])
+    say(f"{shown_outcomes(tallies)}. The results are in {plan.results}.")
+    if count := sum(tally.was_sent and tally.can_retry for tally in tallies):
+        say(f"Sent, but not done: {count:,}. They may have had effects. --retry sends them again.")
+    others = {tally.outcome for tally in tallies if not tally.succeeded}
+    if "unasked" in others or others == {"refused"}:
+        return REFUSED
+    return DONE if not others else TIMED_OUT if others == {"timeout"} else FAILED

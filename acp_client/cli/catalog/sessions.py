@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 def command(target: Target, as_json: bool, sign_in: str | None) -> None:
     """List an agent's saved sessions or, with --cwd, those of one folder."""
 
+    only = target.folder if target.names_folder else None
+
     async def main() -> list[SessionInfo]:
         async with opening.signed_in(target, sign_in) as client:
-            return [each async for each in client.list_sessions(target.options.get("cwd"))]
+            return [each async for each in client.list_sessions(only)]
 
     _show(complete(main), as_json)
 

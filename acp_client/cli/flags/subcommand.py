@@ -19,10 +19,16 @@ _ARGV = "acp_client.argv"
 class Command(click.Command):
     """A subcommand that shows the library's warnings and errors as plain messages."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        OUTPUT.reset()
+        try:
+            return super().parse_args(ctx, args)
+        except AcpError as error:  # from a flag that reads a file
+            ctx.exit(report(error))
+
     def invoke(self, ctx: click.Context) -> Any:
         logger, handler = logging.getLogger("acp_client"), WarningHandler(logging.WARNING)
         logger.addHandler(handler)
-        OUTPUT.reset()
         try:
             return super().invoke(ctx)
         except (AcpError, OSError, OutputFailed) as error:

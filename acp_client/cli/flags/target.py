@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import attrs
 import click
 
+from ...agents.builtin import runs_elsewhere
 from ...base.timeouts import parse_ms
 from ...options import ClientOptions
 from ..base.ending import BadInput, flag_for
@@ -31,6 +32,10 @@ class Target:
     has_fallbacks: bool = False
     folder: str = "."
     """Where its sessions work, unless they say otherwise."""
+    shares_files: bool = True
+    """Whether its paths are this machine's."""
+    names_folder: bool = False
+    """Whether `folder` was given by --cwd."""
 
     @property
     def shown(self) -> str:
@@ -47,7 +52,7 @@ def check_folder_of(path: str) -> None:
         raise BadInput(f"{path} cannot be written: its folder does not exist.")
 
 
-class _Milliseconds(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+class Milliseconds(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "milliseconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> float:
@@ -81,6 +86,15 @@ def config_flags() -> list[click.Option]:
     ]
 
 
+def remote_paths_flag() -> click.Option:
+    return click.Option(
+        ["--remote-paths/--local-paths"],
+        default=None,
+        help="Whether the agent's folders are on another machine or in a container.  [default: "
+        "for a URL, docker, ssh and the like]",
+    )
+
+
 def agent_flags(*, several: bool = False) -> list[click.Option]:
     return [
         click.Option(
@@ -91,7 +105,7 @@ def agent_flags(*, several: bool = False) -> list[click.Option]:
             + " Repeat it to compare agents." * several,
         ),
         *(
-            click.Option([flag_for(k)], type=_Milliseconds(), metavar="MS|off", help=text)
+            click.Option([flag_for(k)], type=Milliseconds(), metavar="MS|off", help=text)
             for k, text in _TIMERS.items()
         ),
         click.Option(
@@ -143,6 +157,7 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
     options["timer_sources"] = {name: f"set by {flag_for(name)}" for name in (*_TIMERS, "activity")}
     registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
     folder = options.get("cwd")
+    command: Sequence[str] = argv
     if named:
         from ...agents.config import load_config
         from ...agents.entry import is_url
@@ -152,11 +167,22 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
             entry = config.entry(named)
             fallbacks, is_local = bool(entry.fallbacks), entry.url is None
             folder = folder or entry.cwd
+            command = entry.command or ()
+    shares_files = not options.get("remote_paths", not is_local or runs_elsewhere(command))
     if is_local and "cwd" in options and not os.path.isdir(options["cwd"]):
-        raise BadInput(f"--cwd {options['cwd']} is not a folder.")
+        if shares_files:
+            raise BadInput(f"--cwd {options['cwd']} is not a folder.")
+        del options["cwd"]  # it is for the sessions, and the process cannot start in it
     if is_local and "headers" in options:
         raise click.UsageError("--header is for an agent at a URL. For a local one, use --env.")
-    return Target(named or argv, cast(ClientOptions, options), fallbacks, folder or ".")
+    return Target(
+        named or argv,
+        cast(ClientOptions, options),
+        fallbacks,
+        folder or ".",
+        shares_files,
+        bool(given.get("cwd")),
+    )
 
 
 def _is_command_line(word: str) -> bool:

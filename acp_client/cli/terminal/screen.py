@@ -15,6 +15,7 @@ import click
 import trio
 
 from ...base.text import printable
+from ...state.result import parting
 from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, is_terminal
 
 _LAST_WRITE_SECONDS = 1
@@ -39,15 +40,25 @@ class Screen:
         self._coloured = self.is_live and not os.environ.get("NO_COLOR")
         self._shared = _meets_stdout(self._notes)
         self._line = ""  # the answer's unfinished line: all of it in a terminal, else its end
+        self._end = ""  # the answer's last characters
+        self._is_parted = False
         self._status = ""
 
     def answer(self, text: str) -> None:
-        self._put_answer(self._filter.feed(text))
+        if text := self._filter.feed(text):
+            gap = parting(self._end) if self._is_parted and self._end else ""
+            self._is_parted = False
+            self._put_answer(gap + text)
+
+    def part_answer(self) -> None:
+        """Put a blank line before whatever more there is of the answer."""
+        self._is_parted = True
 
     def end_answer(self) -> None:
         self._put_answer(self._filter.finish())
         if self._line:
             self._put_answer("\n")
+        self._end = ""
 
     def data(self, lines: str) -> None:
         """Put lines from `json_lines` on stdout."""
@@ -59,14 +70,6 @@ class Screen:
         if self._line and self._shared:
             self._put_answer("\n")
         OUTPUT.add(self._notes, self._styled(text, style) + end)
-
-    async def warn(self, text: str) -> None:
-        """Write a note from a task of its own, after the updates that have already come."""
-        await trio.lowlevel.checkpoint()
-        async with self.turn:
-            self.note(text, fg="yellow")
-            with suppress(OutputFailed):  # the caller's work does not depend on being seen
-                await self.flush()
 
     def status(self, text: str) -> None:
         """Show one line that the next output replaces."""
@@ -94,6 +97,7 @@ class Screen:
         if text:
             self.status("")
             OUTPUT.add(sys.stdout, text)
+            self._end = (self._end + text[-2:])[-2:]
             _, newline, rest = text.rpartition("\n")
             whole = self.is_live and self._shared
             self._line = (rest if newline else self._line + rest) if whole else rest[-1:]

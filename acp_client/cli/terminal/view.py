@@ -15,11 +15,13 @@ import trio
 
 from ... import models
 from ...base.text import excerpt
+from ...errors import AcpError
 from ...protocol.convert import encode
 from ...state.entries import ToolCallState
 from ..base.output import OUTPUT, json_line
 from ..base.records import result_record
 from ..base.tasks import beside
+from ..base.verdict import remarks
 from .diffs import diff_lines
 from .screen import Screen
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 _TICK_SECONDS = 0.2
 _DIFF_LINES = 40
+_OUTPUT_LINES = 10
 _LINE_LENGTH = 500
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _STATUS_COLOURS = {"completed": "green", "failed": "red"}
@@ -39,7 +42,9 @@ _STEP_MARKS = {"completed": "x", "in_progress": ">", "cancelled": "-"}
 class View:
     """The answer on stdout and, with `progress`, the agent's work on stderr."""
 
-    def __init__(self, screen: Screen, *, progress: bool) -> None:
+    def __init__(self, screen: Screen, *, progress: bool, asks: bool = False) -> None:
+        """`asks` says that a person answers the agent's requests, and so needs no advice."""
+        self._asks = asks
         self.screen = screen
         self._progress = progress
         self._heard_at = 0.0
@@ -49,9 +54,13 @@ class View:
         self._plan: list[tuple[str, str]] = []
         self._messages: dict[str | None, list[str]] = {}
         self._thinking = False
+        self._message_id: str | None = None
+        self._begun_calls: set[str] = set()
         self._drawers: dict[str, Callable[[Any], None]] = {
             "agent_message": self._draw_whole_message,
             "notice": self._draw_notice,
+            "tool_call": self._note_tool_call,
+            "tool_call_update": self._note_tool_call,
         }
         if progress:
             self._drawers |= {
@@ -67,7 +76,7 @@ class View:
 
         The turn's deadline also bounds the wait for whoever reads our output.
         """
-        result = None
+        result = partial = None
         self.heard()
         OUTPUT.give_up_in(session.timeouts.deadline.seconds)
         try:
@@ -77,8 +86,14 @@ class View:
                 )
             else:
                 result = await self._stream(session, prompt)
+        except AcpError as error:
+            partial = error.partial
+            raise
         finally:
             self._draw_end(result)
+            if ended := result or partial:
+                for remark in remarks(ended, advise=not self._asks):
+                    self.screen.note(remark, fg="yellow")
         assert result is not None
         return result
 
@@ -138,9 +153,21 @@ class View:
         if run:
             text = "".join(run)
             run.clear()
+            self._note_message(message_id, text)
             self.screen.answer(text)
             if message_id is not None:
                 self._messages.setdefault(message_id, []).append(text)
+
+    def _note_message(self, message_id: str | None, text: str) -> None:
+        if text and message_id is not None:
+            if self._message_id not in (None, message_id):
+                self.screen.part_answer()
+            self._message_id = message_id
+
+    def _note_tool_call(self, update: models.ToolCall | models.ToolCallUpdate) -> None:
+        if update.tool_call_id not in self._begun_calls:
+            self._begun_calls.add(update.tool_call_id)
+            self.screen.part_answer()
 
     def _draw_block(self, block: models.ContentBlock) -> None:
         kind = getattr(block, "type", "content")
@@ -154,6 +181,7 @@ class View:
         text = "".join([block.text for block in blocks if isinstance(block, models.TextContent)])
         before = "".join(self._messages.pop(update.message_id, []))
         self._messages[update.message_id] = [text]
+        self._note_message(update.message_id, text.removeprefix(before))
         if not text.startswith(before):
             self.screen.end_answer()
             self.screen.note("The agent replaced that message.", dim=True)
@@ -164,6 +192,7 @@ class View:
         self.screen.note(f"[{excerpt(notice.severity)}] {excerpt(text, 2000)}", fg="yellow")
 
     def _draw_tool_call(self, update: models.ToolCall | models.ToolCallUpdate) -> None:
+        self._note_tool_call(update)
         key = update.tool_call_id
         before = self._calls.get(key)
         was_open = before is None or before.is_open
@@ -175,6 +204,7 @@ class View:
         self._open.pop(key, None)
         if was_open:
             self._draw_outcome(call, call.status)
+            self._draw_output(call)
         self.draw_diffs(call)
         call.content, call.raw_input, call.raw_output = [], None, None
 
@@ -184,7 +214,17 @@ class View:
 
     def _draw_outcome(self, call: ToolCallState, status: str) -> None:
         title = excerpt(call.title or call.name or call.kind)
+        title += f" (exit code {call.exit_code})" * (call.exit_code is not None)
         self.screen.note(f"[{status}] {title}", fg=_STATUS_COLOURS.get(status, "yellow"))
+
+    def _draw_output(self, call: ToolCallState) -> None:
+        """Draw why the call failed, or the end of what its command printed."""
+        is_command = call.kind == "execute" or call.exit_code is not None
+        lines = (call.failure or (call.output if is_command else "")).rstrip().split("\n")
+        if len(lines) > _OUTPUT_LINES:
+            self.screen.note(f"    ... {len(lines) - _OUTPUT_LINES:,} earlier lines", dim=True)
+        for line in filter(None, lines[-_OUTPUT_LINES:]):
+            self.screen.note(f"    {line[:_LINE_LENGTH]}", dim=True)
 
     def _draw_plan(self, plan: models.Plan | models.PlanUpdateContent) -> None:
         if isinstance(plan, models.PlanMarkdown):
@@ -201,8 +241,9 @@ class View:
         self.screen.end_answer()
         for call in self._open.values():
             self._draw_outcome(call, "unfinished")
-        for held in (self._calls, self._open, self._shown_diffs, self._messages):
+        for held in (self._calls, self._open, self._shown_diffs, self._messages, self._begun_calls):
             held.clear()
+        self._message_id = None
 
     async def _keep_status(self, session: Session) -> None:
         while True:

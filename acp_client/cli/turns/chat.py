@@ -13,13 +13,13 @@ from ...errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, S
 from ..base.ending import DONE, describe, run, status_of
 from ..base.output import OUTPUT
 from ..base.tasks import beside
-from ..flags import access
-from ..flags.subcommand import AgentCommand
-from ..flags.target import Target
+from ..base.verdict import judge
+from ..flags import access, opening
 from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import View
+from .conversation import Conversation, ConversationCommand
 
 if TYPE_CHECKING:
     from ...client import Client
@@ -33,38 +33,25 @@ _HELP = """\
 Ctrl-C cancels a turn. A second Ctrl-C, or one between turns, leaves."""
 
 
-@click.command("chat", cls=AgentCommand)
-@access.access_flags("ask in a terminal, else deny")
-@access.session_flag
-@access.model_flag
-@access.mode_flag
-@access.sign_in_flag
-def command(
-    target: Target,
-    permissions: str | None,
-    files: bool,
-    terminals: bool,
-    session_id: str | None,
-    model: str | None,
-    mode: str | None,
-    sign_in: str | None,
-) -> None:
+@click.command("chat", cls=ConversationCommand)
+@access.grant_flags("ask in a terminal, else deny")
+@opening.sign_in_flag
+def command(conversation: Conversation, grants: access.Grants, sign_in: str | None) -> None:
     """Talk with an agent. Ctrl-C cancels the turn, and Ctrl-D leaves."""
-    chat = _Chat()
+    chat = _Chat(conversation, grants.permissions)
 
     async def main() -> int:
         screen, keyboard = chat.view.screen, chat.keyboard
-        options = access.served(screen, permissions, files, terminals)
-        if keyboard.is_person or permissions == "ask":
-            asked = Person(chat.view, keyboard).handlers()
-            options = options | asked if permissions in (None, "ask") else asked | options
+        can_ask = keyboard.is_person or grants.permissions == "ask"
+        asked = Person(chat.view, keyboard).handlers() if can_ask else None
+        options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
-            async with access.signed_in(target, sign_in, options) as client:
-                session = await access.open_session(client, session_id, model, mode)
+            async with opening.signed_in(conversation.target, sign_in, options) as client:
+                session = await conversation.open(client, confined=bool(options.get("sandbox")))
                 try:
                     return await chat.converse(client, session)
                 finally:
-                    if advice := access.continuation(client, session):
+                    if advice := conversation.advice(session):
                         screen.note(advice, dim=True)
         finally:
             await screen.flush_last()
@@ -74,10 +61,12 @@ def command(
 
 
 class _Chat:
-    def __init__(self) -> None:
+    def __init__(self, conversation: Conversation, permissions: str | None) -> None:
+        self._conversation = conversation
         self._screen = Screen()
-        self.view = View(self._screen, progress=True)
         self.keyboard = Keyboard()
+        asks = permissions == "ask" or (permissions is None and self.keyboard.is_person)
+        self.view = View(self._screen, progress=True, asks=asks)
         self.keyboard.start_editing()
         self._busy: Session | None = None
 
@@ -96,14 +85,14 @@ class _Chat:
         while (line := await self._next_line(client)) not in (None, "/exit", "/quit"):
             try:
                 if line and not await self._obey(session, line):
-                    await self._take_turn(session, line)
+                    status = await self._take_turn(session, line) or status
             except (AuthRequired, ConnectionClosed, SessionClosed, SessionStuck):
                 raise
             except AcpError as error:
                 self._screen.note(f"Error: {describe(error)}", fg="red")
-                # A person has seen the error and gone on. A script has only the status.
-                status = DONE if self.keyboard.is_person else status_of(error)
-        return status
+                status = status_of(error)
+        # A person has seen what went wrong and gone on. A script has only the status.
+        return DONE if self.keyboard.is_person else status
 
     async def _next_line(self, client: Client) -> str | None:
         """Wait for a line, but not beyond the agent's end."""
@@ -125,14 +114,13 @@ class _Chat:
             raise client.error
         return line and line.strip()
 
-    async def _take_turn(self, session: Session, line: str) -> None:
+    async def _take_turn(self, session: Session, line: str) -> int:
         self._busy = session
         try:
             result = await self.view.follow(session, line)
         finally:
             self._busy = None
-        if result.stop_reason != "end_turn":
-            self._screen.note(f"The turn ended: {excerpt(str(result.stop_reason))}.", fg="yellow")
+        return judge(result).exit_status
 
     async def _obey(self, session: Session, line: str) -> bool:
         """Run one of the chat's own commands. Any other line is for the agent."""
@@ -145,7 +133,7 @@ class _Chat:
         elif word not in ("/model", "/mode"):
             return False
         elif choice:
-            await access.choose(session, *((choice, None) if word == "/model" else (None, choice)))
+            await self._conversation.choose(session, **{word[1:]: choice})
         else:
             names, current = (
                 (state.model_choices, state.model)

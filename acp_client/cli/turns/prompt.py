@@ -8,26 +8,25 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...base.text import excerpt
 from ...base.threads import in_thread
 from ...errors import AcpError
-from ..base.ending import DONE, FAILED, BadInput, run
+from ..base.ending import BadInput, run
 from ..base.output import is_interactive, json_line
 from ..base.records import error_record
-from ..flags import access
-from ..flags.subcommand import AgentCommand
-from ..flags.target import Target
+from ..base.verdict import judge
+from ..flags import access, opening
 from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import JsonView, View
 from . import attachments
+from .conversation import Conversation, ConversationCommand
 
 if TYPE_CHECKING:
     from ...prompt import Block
 
 
-@click.command("prompt", cls=AgentCommand)
+@click.command("prompt", cls=ConversationCommand)
 @click.argument("text", required=False)
 @click.option(
     "--attach",
@@ -42,23 +41,15 @@ if TYPE_CHECKING:
     default=None,
     help="Show tool calls, diffs and the plan on stderr.  [default: in a terminal]",
 )
-@access.access_flags("deny")
-@access.session_flag
-@access.model_flag
-@access.mode_flag
-@access.sign_in_flag
+@access.grant_flags("deny")
+@opening.sign_in_flag
 def command(
-    target: Target,
+    conversation: Conversation,
     text: str | None,
     attach: tuple[str, ...],
     as_json: bool,
     progress: bool | None,
-    permissions: str | None,
-    files: bool,
-    terminals: bool,
-    session_id: str | None,
-    model: str | None,
-    mode: str | None,
+    grants: access.Grants,
     sign_in: str | None,
 ) -> None:
     """Send TEXT, or else stdin, to an agent, and stream its answer.
@@ -68,22 +59,22 @@ def command(
       git diff | acp-client prompt "Review this" --attach - --agent claude
 
     The exit status is 0 when the turn is done, 1 for an error or a turn that ended otherwise, 2 for
-    bad usage, 124 for a timeout and 130 for Ctrl-C.
+    bad usage, 3 for work that was refused or done unasked, 124 for a timeout and 130 for Ctrl-C.
     """
     patterns = [pattern for pattern in attach if pattern != "-"]
-    texts = _read_texts(text, "-" in attach, permissions == "ask")
+    asks = grants.permissions == "ask"
+    texts = _read_texts(text, "-" in attach, asks)
 
     async def main() -> int:
         screen = Screen()
         shown = screen.is_live if progress is None else progress
-        view = JsonView(screen) if as_json else View(screen, progress=shown)
-        options = access.served(screen, permissions, files, terminals)
-        if permissions == "ask":
-            options |= Person(view, Keyboard()).handlers()
+        view = JsonView(screen) if as_json else View(screen, progress=shown, asks=asks)
+        asked = Person(view, Keyboard()).handlers() if asks else None
+        options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
             paths = await in_thread(lambda: attachments.find_files(patterns)) if patterns else []
-            async with access.signed_in(target, sign_in, options) as client:
-                session = await access.open_session(client, session_id, model, mode)
+            async with opening.signed_in(conversation.target, sign_in, options) as client:
+                session = await conversation.open(client, confined=bool(options.get("sandbox")))
                 if as_json:
                     screen.data(json_line({"type": "session", "session_id": session.id}))
                     await screen.flush()
@@ -91,10 +82,8 @@ def command(
                 try:
                     result = await view.follow(session, blocks if blocks[1:] else texts[0])
                 finally:
-                    if not as_json and (advice := access.continuation(client, session)):
+                    if not as_json and (advice := conversation.advice(session)):
                         screen.note(advice, dim=True)
-                if result.stop_reason != "end_turn":
-                    screen.note(f"The turn ended: {excerpt(str(result.stop_reason))}.")
                 await screen.flush()
         except AcpError as error:
             if as_json:
@@ -103,7 +92,7 @@ def command(
             raise
         finally:
             await screen.flush_last()
-        return DONE if result.stop_reason == "end_turn" else FAILED
+        return judge(result).exit_status
 
     run(main)
 

@@ -1,0 +1,112 @@
+"""Reads `--mcp`: a command, a URL, or a file of servers as editors keep them.
+
+No value is repeated in an error, since it may hold a key.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+
+from ... import content, models
+from ...agents.source import read_file, slip_in
+from ...base.text import excerpt
+from ..base.ending import BadInput
+
+_FORM = 'Write NAME=COMMAND or NAME=URL, as in --mcp "git=uvx mcp-server-git", or name a JSON file.'
+
+
+def read_servers(values: Iterable[str]) -> list[models.McpServer]:
+    servers: dict[str, models.McpServer] = {}
+    for value in values:
+        for name, server in _read_value(value.strip()).items():
+            if servers.setdefault(name, server) is not server:
+                raise BadInput(f"Two MCP servers are named {excerpt(name)}. {_FORM}")
+    return list(servers.values())
+
+
+def _read_value(value: str) -> dict[str, models.McpServer]:
+    named = re.fullmatch(r"([\w-]+)=(.*)", value, re.S)
+    name, rest = named.groups() if named else ("", value)
+    try:
+        if _is_http(rest):
+            name = name or re.sub(r"\W", "-", urlsplit(rest).hostname or "http")
+            return {name: content.mcp_http(name, rest)}
+        is_file = os.path.isfile(value) or not any(map(str.isspace, value))
+        if not named and value.lower().endswith(".json") and is_file:
+            return _read_file(Path(value).expanduser())
+        # A backslash in a Windows path is no escape.
+        argv = shlex.split(rest.replace("\\", "\\\\") if os.name == "nt" else rest)
+    except ValueError as error:
+        raise BadInput(f"--mcp cannot be used: {error}") from None
+    if not argv or "://" in argv[0]:
+        raise BadInput(f"--mcp needs a command, or a URL that begins with http or https. {_FORM}")
+    name = name or re.sub(r"\W", "-", Path(argv[0]).stem)
+    return {name: content.mcp_stdio(name, [os.path.expanduser(argv[0]), *argv[1:]])}
+
+
+def _is_http(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def _read_file(path: Path) -> dict[str, models.McpServer]:
+    text = read_file(path)
+    try:
+        document = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(f"{path} is not JSON: {error}.{slip_in(text[error.pos :])}") from None
+    document = document if isinstance(document, dict) else {}
+    tables = document.get("mcpServers", document.get("servers"))
+    if not isinstance(tables, dict):
+        raise ValueError(f'{path} has no "mcpServers" object.')
+    servers = {}
+    for name, table in tables.items():
+        try:
+            if not isinstance(table, dict):
+                raise ValueError("it must be an object.")
+            if table.get("disabled") is not True:
+                servers[name] = _read_table(name, table)
+        except ValueError as error:
+            raise ValueError(f"the server {excerpt(name)} in {path}: {error}") from None
+    return servers
+
+
+def _read_table(name: str, table: dict[str, Any]) -> models.McpServer:
+    if "command" in table:
+        args = table.get("args") or []
+        if not isinstance(args, list):
+            raise ValueError("args must be a list.")
+        argv = [_text("command", table["command"]), *(_text("args", each) for each in args)]
+        return content.mcp_stdio(name, argv, _pairs("env", table))
+    if not _is_http(url := _text("url", table.get("url", ""))):
+        raise ValueError("it needs a command, or a url that begins with http:// or https://.")
+    server = content.mcp_http(name, url, _pairs("headers", table))
+    if table.get("type") == "sse":
+        return models.McpServerSse(name=name, url=url, headers=server.headers)
+    return server
+
+
+def _pairs(key: str, table: dict[str, Any]) -> dict[str, str]:
+    if not isinstance(pairs := table.get(key) or {}, dict):
+        raise ValueError(f"{key} must be an object.")
+    return {name: _text(key, value) for name, value in pairs.items()}
+
+
+def _text(key: str, value: object) -> str:
+    """Fill in `${NAME}` and `${NAME:-default}`, by which such files keep keys out of git."""
+
+    def variable(match: re.Match[str]) -> str:
+        if (found := os.environ.get(match[1]) or match[2]) is None:
+            raise ValueError(f"{key} needs the variable {match[1]}, which is not set.")
+        return found
+
+    if not isinstance(value, str):
+        raise ValueError(f"{key} must hold only strings.")
+    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", variable, value)
