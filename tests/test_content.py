@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from acp_client import AcpError, content, printable
-from acp_client.testing import CallTool, Fail, ScriptedAgent, Stall
+from acp_client.testing import CallTool, Fail, Reply, ScriptedAgent, Stall
 from fixtures.scripts import client_of, text
 
 
@@ -74,3 +74,34 @@ async def test_a_secret_is_masked_before_a_text_is_cut_short(autojump_clock):
 
 def test_printable_keeps_text_and_drops_controls():
     assert printable("a\x1b[31m\tb\r\n\u202e\x9b2Jé\x07\x1b") == "a\tb\né"
+
+
+@pytest.mark.parametrize(
+    "prompt", ["caf\udce9", ["ok", "caf\udce9"], content.buffer("a", "caf\udce9")], ids=ascii
+)
+async def test_a_lone_surrogate_is_named(prompt):
+    async with client_of(ScriptedAgent()) as client:
+        with pytest.raises(ValueError, match=r"lone surrogate U\+DCE9 after .*caf"):
+            await (await client.new_session()).prompt(prompt)
+
+
+@pytest.mark.parametrize("given", ["b\r\n```\r\n", "a\r\nb\r\n```\r\nd\r\n"], ids=["part", "whole"])
+async def test_a_selection_goes_in_the_best_form_that_the_agent_takes(given, tmp_path):
+    path, sent = tmp_path / "unsaved.py", []
+    plain = {"initialize": [Reply({"protocolVersion": 1})]}
+    plain["session/new"] = [Reply({"sessionId": "s"})]
+    plain["session/prompt"] = [Reply({"stopReason": "refusal"})]
+    for agent in (ScriptedAgent(), ScriptedAgent(methods=plain)):
+        async with client_of(agent) as client:
+            await (await client.new_session()).prompt(content.buffer(path, given, (2, 3)))
+        sent += agent.params("session/prompt")[0]["prompt"]
+    assert sent == [
+        {"type": "resource", "resource": {"uri": f"{path.as_uri()}#L2:3", "text": "b\r\n```\r\n"}},
+        text(f"\n{path}, lines 2 to 3, as it is in the editor:\n````\nb\r\n```\r\n````\n"),
+    ]
+
+
+@pytest.mark.parametrize("lines", [(0, 1), (3, 2), (1,), 2, range(1, 3), (8, 9)], ids=str)
+def test_lines_that_fit_no_selection_are_refused(lines):
+    with pytest.raises(ValueError, match="lines"):
+        content.buffer("a", "a\nb\nc\n", lines)

@@ -166,6 +166,47 @@ async def test_an_older_agent_s_models_can_be_chosen():
     assert session.state.model == "b"
 
 
+def select(option_id, category, *values):
+    options = [{"value": value, "name": value, "description": f"On {value}"} for value in values]
+    named = {"id": option_id, "name": option_id, "category": category}
+    return {**named, "type": "select", "currentValue": values[0], "options": options}
+
+
+def configurable(reply, **setup):
+    methods = {"session/new": [Reply({"sessionId": "s", **setup})]}
+    return ScriptedAgent(methods=methods | {"session/set_config_option": [Reply(reply)]})
+
+
+@pytest.mark.parametrize("reply", [{}, {"configOptions": []}, {"configOptions": None}])
+@pytest.mark.parametrize("name", ["model", "llm"])
+async def test_the_model_is_set_beside_a_provider_whatever_the_reply_lists(reply, name):
+    options = [select("provider", "model", "acme"), select(name, "model", "small", "large")]
+    async with client_of(configurable(reply, configOptions=options)) as client:
+        session = await client.new_session()
+        assert session.state.model == "small"
+        await session.set_model("large")
+        assert [option.current_value for option in session.state.config_options] == [
+            "acme",
+            "large",
+        ]
+        with pytest.raises(ValueError, match="unlisted=True"):
+            await session.set_model("new")
+        await session.set_model("new", unlisted=True)
+        assert session.state.model == "new"
+
+
+async def test_a_mode_that_is_offered_both_ways_is_set_as_an_option():
+    listed = [{"id": "ask", "name": "Ask", "description": "Asks"}, {"id": "code", "name": "Code"}]
+    modes = {"currentModeId": "ask", "availableModes": listed}
+    agent = configurable({}, modes=modes, configOptions=[select("mode", "mode", "ask", "code")])
+    async with client_of(agent, permissions=allow_all) as client:
+        session = await client.new_session()
+        await session.set_mode("code")
+    assert [params["value"] for params in agent.params("session/set_config_option")] == ["code"]
+    assert (session.state.mode, session.state.modes) == ("code", {"ask": "Ask", "code": "Code"})
+    assert session.state.mode_descriptions == {"ask": "Asks", "code": "On code"}
+
+
 @versions
 @pytest.mark.parametrize("how", ["close", "forget"])
 async def test_closing_a_session_ends_its_turn_its_queue_and_its_updates(version, how, nursery):

@@ -53,6 +53,8 @@ class Message:
     pack_at: int = _LOOSE_PARTS
     index: int = 0
     """How many entries the session had before this one."""
+    follows_call: bool = False
+    """Whether a tool call began since the agent's last message."""
 
     @property
     def text(self) -> str:

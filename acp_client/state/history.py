@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("acp_client")
 
-_FRUITLESS_WAITS = 0
+_FRUITLESS_WAITS = 3
 
 
 class Watch:
@@ -58,6 +58,7 @@ class History:
         self._last_said_before: Message | None = None  # when the turn began
         self._called_since_said = False
         self._fruitless_waits = 0
+        self._reuses_ids = False
         self._open: Message | None = None  # where the last chunk went
         self._unechoed: Message | None = None  # our prompt, until the agent reports it itself
 
@@ -72,12 +73,16 @@ class History:
         self._add(prompt, size)
         self._last_said_before, self._called_since_said = self._last_said, False
         self.record = self.watch.record = TurnRecord()
+        self.record.reuses_ids = self._reuses_ids
         self.watch.room = self._limits.max_turn_bytes
         return self.record
 
     def end_turn(self) -> None:
-        if self.record is not None and self.record.awaited_text and not self.record.has_text:
-            self._fruitless_waits += 1
+        if (record := self.record) is not None:
+            if record.awaited_text and not record.has_text:
+                self._fruitless_waits += 1
+            if record.leftovers:
+                self._reuses_ids = record.reuses_ids or record.leftovers == record.answer
         self.record = self.watch.record = self._unechoed = self._open = None
         self.watch.room = sys.maxsize
         if self._room < 0:
@@ -110,7 +115,7 @@ class History:
         call.permission = "allowed" if allowed else "refused"
         if not allowed and self.watch.record is not None:
             self.watch.record.refused.append(call)
-        if self._listeners and self.tool_calls.get(call.tool_call_id) is call:
+        if call.tool_call_id:  # else it is in no history
             self._changed(call)
 
     def close_tool_calls(self, calls: Iterable[ToolCallState], status: str) -> None:
@@ -278,13 +283,12 @@ class History:
             self._resize(message, 0)
         else:
             message = Message(role, message_id, self.turn, [])
+            message.follows_call = self._called_since_said
             self._add(message, 0)
         if message_id is not None:
             self._messages[role, message_id] = message
         if role == "agent":
             if self.record is not None:
-                if self._called_since_said and self.record.answer:
-                    self.record.breaks[message] = [0]
                 self.record.answer.append(message)
             self._last_said, self._called_since_said, self._fruitless_waits = message, False, 0
         return message

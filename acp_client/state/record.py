@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from .result import TurnResult, has_text
+from .result import TurnResult, has_text, parting
 
 if TYPE_CHECKING:
     from ..models import Cost
@@ -19,6 +19,8 @@ class TurnRecord:
     """It shares its entries with the history, and keeps them after they are dropped there."""
 
     is_command = False
+    reported_failure = False
+    """Whether the agent said on the side that its model failed, as it may before a normal end."""
     cost_before: Cost | None = None
     awaited_text = False
     """Whether the turn was held open, past the agent's last word, for text that might trail it."""
@@ -79,8 +81,10 @@ class TurnRecord:
             result.defer_text(parts)
         elif parts:
             result.text = parts[0]
-        if self.is_command or not has_text(parts):
-            result.needs_text = not (self.is_command or any(m.attachments for m in self.answer))
+        if self.reported_failure:
+            result.verdict = False
+        elif has_text(parts) or self.is_command or any(m.attachments for m in self.answer):
+            result.verdict = True
         return result
 
     def _join(self, result: TurnResult) -> list[str]:
@@ -89,6 +93,8 @@ class TurnRecord:
         *earlier, last = [passage for passage in passages if has_text(passage)] or passages[-1:]
         for passage in earlier:
             parts += passage
+            ending = passage[-1]
+            parts.append(parting(ending if len(ending) > 1 else "".join(passage)))
         result.answer_start = sum(map(len, parts))
         return parts + last
 
@@ -103,16 +109,14 @@ class TurnRecord:
         passages: list[list[str]] = [[]]
         last_id = None
         for message in messages:
-            if message.id != last_id:
+            if message.follows_call or message.id != last_id:
                 passages.append([])
-            last_id, breaks = message.id, self.breaks.get(message, [])
-            if any(breaks):
+            last_id = message.id
+            if breaks := self.breaks.get(message):
                 text = message.text
                 first, *rest = ([text[a:b]] for a, b in pairwise([0, *breaks, len(text)]))
                 passages[-1] += first
                 passages += rest
-            elif breaks:
-                passages.append(message.parts[:])
             else:
                 passages[-1] += message.parts
         return passages

@@ -64,8 +64,8 @@ class TurnResult(_JoinedOnDemand):
     """What the agent wrote to stderr during the turn. It is kept only if the turn is not `ok`."""
     answer_start: int = attrs.field(default=0, repr=False)
     """Where the last message starts in `text`."""
-    needs_text: bool = attrs.field(default=True, repr=False)
-    """False for a slash command, and for a turn that sent an image or the like."""
+    verdict: bool | None = attrs.field(default=None, repr=False, eq=False)
+    """What `ok` is at a normal end, if that is known without joining `text`."""
 
     @property
     def answer(self) -> str:
@@ -77,4 +77,6 @@ class TurnResult(_JoinedOnDemand):
         """Whether the turn came to its end with something to show."""
         if self.stop_reason != "end_turn":
             return False
-        return bool(self.tool_calls) or not self.needs_text or has_text([self.text])
+        if self.verdict is not None:
+            return self.verdict
+        return bool(self.tool_calls) or has_text([self.text])

@@ -325,11 +325,6 @@ class SessionState:
         self._publish("activity")
         self._tell_if_over()
 
-    def set_up(self, result: Any, dialect: Any) -> None:
-        from ..protocol.intake import fold_setup
-
-        fold_setup(self, result, dialect)
-
     def set_title(self, title: str | None) -> None:
         self.title = title
         self._publish("title")
@@ -458,7 +453,8 @@ class SessionState:
     def _publish(self, *names: str) -> None:
         """Tell the listeners of those of these settings that have changed."""
         for name in names if self._listeners else ():
-            if (value := self._setting(name)) != self._told[name]:
+            value, told = self._setting(name), self._told[name]
+            if value != told or (isinstance(value, dict) and list(value) != list(told)):
                 self._told[name] = value
                 size = 100 * len(value) if isinstance(value, list | dict) else 0
                 self._listeners.tell("SettingChanged", name, value, size=size)
@@ -511,6 +507,11 @@ class SessionState:
         if update.updated_at is not UNSET:
             self.updated_at = update.updated_at
         self._publish("title", "updated_at")
+        match update.meta, self.history.record:
+            # codex passes its model's error on as a message, and marks it only here.
+            case {"codex": {"threadStatus": {"type": "systemError" | "active" as kind}}}, record:
+                if record is not None:
+                    record.reported_failure = kind == "systemError"
 
     def _update_usage(self, update: models.UsageUpdate, size: int) -> None:
         self.usage = update

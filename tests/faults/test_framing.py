@@ -105,7 +105,7 @@ async def test_an_update_nested_thousands_deep_does_not_stop_the_reader(stack):
         b'"messageId"', f'"_meta":{{"a":{DEEP}}},"messageId"'.encode()
     )
     text, _ = await run(stack, SendBytes(deep + b"\n"), Sleep(1), Say("after"))
-    assert text == "deep after"
+    assert text == "deep \n\nafter"
 
 
 async def test_a_response_nested_thousands_deep_fails_its_request_at_once(stack):

@@ -73,7 +73,7 @@ async def test_a_turn_needs_its_receipt_and_its_idle_in_any_order(stack, steps):
 
 
 async def test_an_idle_without_a_stop_reason_ends_the_turn(stack):
-    async with stack.session(by_hand(RECEIPT, RUNNING, state("idle"))) as session:
+    async with stack.session(by_hand(RECEIPT, RUNNING, chunk("a"), state("idle"))) as session:
         with takes(0):
             assert (await session.prompt("go")).stop_reason == "end_turn"
 

@@ -21,7 +21,8 @@ async def test_a_turn_folds_into_the_same_state_in_both_versions(version):
     _, session, result = await after_turn(steps, protocol_version=version)
     state = session.state
     assert [(m.role, m.text) for m in state.messages[:2]] == [("user", "go"), ("thought", "hm")]
-    assert "".join(m.text for m in state.messages if m.role == "agent") == result.text == "abc"
+    assert "".join(m.text for m in state.messages if m.role == "agent") == "abc"
+    assert (result.text, result.answer, result.ok) == ("ab\n\nc", "c", True)
     assert [(c.title, c.kind, c.status) for c in state.tool_calls.values()] == [
         ("Read", "read", "completed")
     ]
@@ -104,7 +105,7 @@ async def test_v2_messages_interleave_and_are_replaced_whole():
         update("agent_message", messageId="b"),
         update("agent_message_chunk", messageId="a", content=text("a")),
     ]
-    assert (await after_turn(steps, protocol_version=2))[2].text == "AaB"
+    assert (await after_turn(steps, protocol_version=2))[2].text == "Aa\n\nB"
 
 
 async def test_v2_usage_is_a_patch():
@@ -153,7 +154,7 @@ async def test_history_is_bounded_and_the_result_is_whole():
     _, session, result = await after_turn(steps, limits=Limits(history_entries=10))
     assert len(session.state.entries) == 10
     assert session.state.dropped > 0
-    assert result.text == "".join(f"{n}," for n in range(50))
+    assert result.text == "\n\n".join(f"{n}," for n in range(50))
     assert [call.status for call in result.tool_calls] == ["completed"] * 51
 
 
