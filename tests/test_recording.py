@@ -273,9 +273,10 @@ def test_a_file_cut_short_anywhere_opens(tmp_path):
         assert list(read_recording(path)) == whole[:complete]
 
 
-def test_a_bom_crlf_and_blank_lines_change_nothing(tmp_path):
+@pytest.mark.parametrize("ending", [b"\r\n \r\n", b"\r", b"\n```\n"])
+def test_a_bom_other_line_ends_and_a_fence_change_nothing(tmp_path, ending):
     path = tmp_path / "saved.jsonl"
-    path.write_bytes(b"\xef\xbb\xbf" + SAMPLE.read_bytes().replace(b"\n", b"\r\n \r\n"))
+    path.write_bytes(b"\xef\xbb\xbf" + SAMPLE.read_bytes().replace(b"\n", ending))
     assert list(read_recording(path)) == list(read_recording(SAMPLE))
 
 

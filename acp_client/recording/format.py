@@ -83,7 +83,7 @@ def read_entry(line: bytes, offset: float, name: str) -> Record | None:
     if fields.get("format") == FORMAT:
         if fields["version"] != VERSION:
             raise RecordingError(
-                f"{name} has recording format {excerpt(as_text(fields['version']))}, "
+                f"{name} has recording format {excerpt(as_text([fields['version']])[1:-1])}, "
                 f"and this release reads format {VERSION}. Upgrade acp-client-sdk to open it."
             )
         return None

@@ -66,6 +66,8 @@ def _in_array(lines: Iterable[tuple[int, bytes]], name: str) -> Iterator[tuple[s
     except orjson.JSONDecodeError as error:
         number = numbers[error.lineno - 1]
         raise RecordingError(f"Line {number} of {name} is damaged: {error.msg}.") from None
+    if any(isinstance(item, dict) and item.get("format") == FORMAT for item in items[:1]):
+        raise RecordingError(f"{name} is a recording as one array. It needs one entry a line.")
     return filter(None, map(_unwrap, items))
 
 
@@ -82,8 +84,7 @@ def _in_lines(lines: Iterable[tuple[int, bytes]], name: str) -> Iterator[tuple[s
             damaged.append(number)
     if damaged and has_messages:
         logger.warning(
-            "Line %d of %s has a message that is cut short or is not UTF-8 JSON, and is passed "
-            "over (%d in all).",
+            "Line %d of %s is not one whole message in UTF-8 JSON, and is passed over (%d in all).",
             *(damaged[0], name, len(damaged)),
         )
 
@@ -95,7 +96,10 @@ def _in_line(line: bytes) -> tuple[str, Raw] | None:
         text = line.decode()
         for start in itertools.islice(_OBJECT.finditer(text), _OBJECTS_TRIED):
             with contextlib.suppress(ValueError, RecursionError):
-                if found := _unwrap(json.JSONDecoder().raw_decode(text, start.start())[0]):
+                value, end = json.JSONDecoder().raw_decode(text, start.start())
+                if found := _unwrap(value):
+                    if '"jsonrpc"' in text[end:]:
+                        break
                     return text[: start.start()] + found[0], found[1]
     return None
 

@@ -61,8 +61,9 @@ def read_recording(path: str | os.PathLike[str]) -> Iterator[Record]:
     """
     name = excerpt(os.fspath(path), 1000)
     with open(os.path.expanduser(path), "rb") as file:
-        stripped = (line.removeprefix(_BOM).strip() for line in file)
-        lines = ((number, line) for number, line in enumerate(stripped, 1) if line)
+        stripped = (line.removeprefix(_BOM).strip() for part in file for line in part.splitlines())
+        # A log that was copied from a bug report may still have its fence.
+        lines = ((n, line) for n, line in enumerate(stripped, 1) if line and line[:3] != b"```")
         if first := next(lines, None):
             read = _read_entries if _begins_a_recording(first[1]) else read_log
             yield from read(itertools.chain([first], lines), name)

@@ -6,6 +6,7 @@ into chunks and how sessions were interleaved are all left out.
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import os
 import re
@@ -42,7 +43,7 @@ class Difference:
 
 
 def of_reports(first: Report, second: Report) -> Iterator[Difference]:
-    for name in ("agent", "protocol_version", "level", "headline"):
+    for name in ("subject", "protocol_version", "level", "headline"):
         if (old := getattr(first, name)) != (new := getattr(second, name)):
             yield Difference("~", f"{name.replace('_', ' ')}: {old} -> {new}")
     before, after = ({rule.id: rule for rule in report.rules} for report in (first, second))
@@ -64,6 +65,7 @@ class _Item:
 
 
 def of_timelines(first: Timeline, second: Timeline) -> Iterator[Difference]:
+    """The timelines are to be built without silences."""
     before, after = _by_session(first), _by_session(second)
     for session in sorted(before.keys() | after.keys()):
         for old, new in _unequal(before.get(session, []), after.get(session, [])):
@@ -88,8 +90,6 @@ def _by_session(timeline: Timeline) -> dict[int, list[_Item]]:
     sessions: dict[int, list[_Item]] = {}
     folders: dict[str | None, str] = {}
     for step in timeline.steps:
-        if step.kind == "silence":
-            continue
         messages = [fields(timeline.records[index].message) for index in step.lines]
         cwd = fields(messages[0].get("params")).get("cwd")
         if step.sender == "client" and isinstance(cwd, str) and len(cwd) > len("C:\\"):
@@ -132,6 +132,7 @@ def _is_small(value: object) -> bool:
 
 def _unequal(old: list[_Item], new: list[_Item]) -> Iterator[tuple[_Item | None, _Item | None]]:
     i = j = 0
+    in_old, in_new = _places(old), _places(new)
     while i < len(old) or j < len(new):
         if i < len(old) and j < len(new) and old[i].fingerprint == new[j].fingerprint:
             i, j = i + 1, j + 1
@@ -141,10 +142,31 @@ def _unequal(old: list[_Item], new: list[_Item]) -> Iterator[tuple[_Item | None,
         codes = difflib.SequenceMatcher(None, next(keys), next(keys)).get_opcodes()
         if len(codes) > 1 and codes[-1][0] != "equal":
             codes.pop()  # its match may lie beyond the window
+        elif a and b and codes[0][0] == "replace":
+            # Nothing matches nearby, as when one side has a long run of its own.
+            skip_old, skip_new = _distance(in_old, b[0], i), _distance(in_new, a[0], j)
+            if skip_old or skip_new:
+                is_old = not skip_new or 0 < skip_old < skip_new
+                a, b = (old[i : i + skip_old], []) if is_old else ([], new[j : j + skip_new])
+                codes = [("replace", 0, len(a), 0, len(b))]
         for tag, a_start, a_end, b_start, b_end in codes:
             if tag != "equal":
                 yield from _paired(a[a_start:a_end], b[b_start:b_end])
         i, j = i + codes[-1][2], j + codes[-1][4]
+
+
+def _places(items: list[_Item]) -> dict[bytes, list[int]]:
+    places: dict[bytes, list[int]] = {}
+    for index, item in enumerate(items):
+        places.setdefault(item.fingerprint, []).append(index)
+    return places
+
+
+def _distance(places: dict[bytes, list[int]], item: _Item, start: int) -> int:
+    """Return how far after `start` the item's equal is, or 0 if there is none."""
+    found = places.get(item.fingerprint, [])
+    index = bisect.bisect(found, start)
+    return found[index] - start if index < len(found) else 0
 
 
 def _paired(old: list[_Item], new: list[_Item]) -> Iterator[tuple[_Item | None, _Item | None]]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ..conformance import Failure
 
 _BLOCK_STEPS = 100
+_FOLDED_STEPS = 15_000
 _TEXT_CHARACTERS = 2000
 _LINE_BYTES = 20_000
 _INDENTED_RECORDS = 5000
@@ -75,8 +76,13 @@ class _Section:
         yield from [f"<p>{_escape(remark)}</p>"] if remark else self._failures()
         yield "<h2>Timeline</h2>"
         for start in range(0, len(timeline.steps), _BLOCK_STEPS):
-            block = enumerate(timeline.steps[start : start + _BLOCK_STEPS], start)
-            yield f'<div class="block">{"".join([self._step(*each) for each in block])}</div>\n'
+            block = timeline.steps[start : start + _BLOCK_STEPS]
+            rows = [self._step(number, step) for number, step in enumerate(block, start)]
+            if indexes := sorted(i for step in block if self._is_brief(step) for i in step.lines):
+                lines = "\n".join([self._line(index, False) for index in indexes])
+                rows.append("<details><summary>The messages of the steps above</summary>")
+                rows.append(f"<pre>{lines}</pre></details>")
+            yield f'<div class="block">{"".join(rows)}</div>\n'
         yield "</section>"
 
     def _overview(self) -> Iterator[str]:
@@ -123,13 +129,26 @@ class _Section:
             )
         yield "</ul>" * bool(by_rule)
 
+    def _is_brief(self, step: Step) -> bool:
+        """A browser takes long over each fold, so among very many steps most are plain text."""
+        is_plain = not (step.failures or step.went_wrong or step.kind == "silence")
+        return is_plain and len(self._timeline.steps) > _FOLDED_STEPS
+
     def _step(self, number: int, step: Step) -> str:
         timeline = self._timeline
         name = f"turn {self._turns[step]}" if step.kind == "prompt" else excerpt(step.name, 60)
         sender = step.sender
         if len(timeline.sessions) > 1 and step.session is not None:
             sender = f"s{timeline.sessions[step.session]} {sender}"
+        # Padded text needs fewer elements than columns do.
+        start = f"{f'{step.start:.3f}' if self._seconds else '':>8} {sender:<6}"
+        identity = f'id="{self._anchor}-{number}" class="{step.kind}"'
         whole = step.text
+        if self._is_brief(step):
+            said = (
+                f"{name:<16} {excerpt(whole, 500)} {step.outcome and '→'} {excerpt(step.outcome)}"
+            )
+            return f"<p {identity}>{start}  {_escape(said)}  #{step.lines[0] + 1}</p>"
         limit = _TEXT_CHARACTERS if step.kind in ("text", "prompt") else _TEXT_CHARACTERS // 10
         text = _escape(whole[:limit].strip()) + "…" * (len(whole) > limit)
         if step.outcome:
@@ -141,15 +160,13 @@ class _Section:
             where = f"message {failure.index + 1}" + (f", {failure.field}" if failure.field else "")
             said = _escape(f"{failure.rule} ({where}): {failure.message}")
             text += f'<mark class="{failure.level}">{said}</mark>'
-        # Padded text needs fewer elements than columns do, which counts with 100,000 steps.
-        time = f"{step.start:.3f}" if self._seconds else ""
         lines = [self._line(index, step.kind != "text") for index in step.lines]
         if step.kind == "text" and len(whole) > limit:
             lines.insert(0, _escape(whole) + "\n")
         body = "<pre>" + "\n".join(lines) + "</pre>" if lines else ""
         return (
-            f'<details id="{self._anchor}-{number}" class="{step.kind}"><summary>'
-            f"{time:>8} {sender:<6}<b>{_escape(name)}</b><p>{text}</p></summary>{body}</details>"
+            f"<details {identity}><summary>"
+            f"{start}<b>{_escape(name)}</b><p>{text}</p></summary>{body}</details>"
         )
 
     def _line(self, index: int, is_indented: bool) -> str:

@@ -27,6 +27,7 @@ SILENCE_SECONDS = 5.0
 
 _QUESTIONS = {"session/request_permission": "permission", "elicitation/create": "question"}
 _SPEECH = {"agent_message": "says", "agent_thought": "thinks", "user_message": "user"}
+_HIDDEN = b"(A chunk of a text that holds a secret.)"
 _UNFINISHED = ("pending", "in_progress")
 
 
@@ -101,7 +102,10 @@ def build(
         step_of[failure.index].failures.append(failure)
     for step in builder.steps:
         if len(step.pieces) > 1:
-            step.pieces = [masker.text(step.text)]
+            whole = step.text
+            step.pieces = [masker.text(whole)]
+            for index in step.lines if step.text != whole else ():
+                masked[index] = attrs.evolve(masked[index], message=None, raw=_HIDDEN)
     ids = dict.fromkeys(step.session for step in builder.steps if step.session is not None)
     return Timeline(name, masked, builder.steps, {key: n for n, key in enumerate(ids, 1)})
 
@@ -194,6 +198,8 @@ class _Builder:
             step = self._new("prompt", "prompt", text)
             self._session.prompts.append(step)
         else:
+            if method in _QUESTIONS and (tool := self._session.tools.get(text)):
+                text = tool.text  # it named the call by its id alone
             kind: Kind = "question" if method in _QUESTIONS else "call"
             step = self._new(kind, _QUESTIONS.get(method, method), text)
             self._session.requests[step] = None

@@ -1,5 +1,6 @@
 """`acp-client diff`: what differs between two recordings, or two reports."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ def command(first: Path, second: Path) -> None:
         lines += [f"    {excerpt(detail, 1000)}" for detail in each.details]
     total = counted(len(differences), "difference") if differences else "No differences"
     write(sys.stdout, "\n".join([*lines, f"{total}.\n"]))
-    sys.exit(bool(differences))
+    sys.exit(1 if differences else 0)
 
 
 def _of_paths(first: Path, second: Path) -> Iterator[Difference]:
@@ -59,7 +60,10 @@ def _of_paths(first: Path, second: Path) -> Iterator[Difference]:
 
         yield from compare.of_reports(read_report(first), read_report(second))
     else:
-        pair = (timeline.build(str(path), read_recording(path)) for path in (first, second))
+        pair = (
+            timeline.build(str(p), read_recording(p), silence_seconds=math.inf)
+            for p in (first, second)
+        )
         yield from compare.of_timelines(*pair)
 
 
