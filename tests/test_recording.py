@@ -215,21 +215,39 @@ def chunk(text, session="a"):
     return json.dumps({"params": {"sessionId": session, "update": update}}).encode() + b"\n"
 
 
-@pytest.mark.parametrize("size", [1, 3, 7])
+@pytest.mark.parametrize(("size", "others"), [(1, 1), (3, 0), (7, 1), (7, 0)])
 @pytest.mark.parametrize("batch", [1, 5, 10_000])
-def test_a_secret_that_is_streamed_in_pieces_is_blotted_out(tmp_path, size, batch):
+def test_a_secret_that_is_streamed_in_pieces_is_blotted_out(tmp_path, size, batch, others):
     secret, filler = 'clé"s3cr3t-value', "many\nwords " * 400
     text = f"one {secret} two {secret}{secret}"
     pieces = [filler, *[text[i : i + size] for i in range(0, len(text), size)], filler] * 2
-    lines = [line for piece in pieces for line in (chunk(piece), chunk("other", "b"))]
+    lines = [line for piece in pieces for line in [chunk(piece), *[chunk("other", "b")] * others]]
     recorder = Recorder(tmp_path / "r", mask=lambda text: mask(text, [secret]), append=True)
     for start in range(0, len(lines), batch):
         recorder.write("in", lines[start : start + batch])
     recorder.close()
     updates = [r.message["params"]["update"] for r in read_recording(tmp_path / "r")]
     texts = [update["content"]["text"] for update in updates]
-    assert "".join(texts[::2]).replace("*", "") == f"{filler}one  two {filler}" * 2
-    assert set(texts[1::2]) == {"other"}
+    assert "".join(texts[:: 1 + others]).replace("*", "") == f"{filler}one  two {filler}" * 2
+    assert texts.count("other") == len(pieces) * others
+
+
+texts = st.lists(
+    st.sampled_from([b"a", b"\\", b'"', b"n", b"\xc3", b"\xa9", b"}", b"\r"]), max_size=3
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(st.lists(texts.map(b"".join), min_size=1, max_size=3))
+@example([b"\\", b"n"])
+@example([b"\xc3", b"\xa9"])
+def test_a_broken_chunk_in_a_run_of_good_ones_comes_back_as_it_was(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "run.jsonl"
+    lines = [chunk("@").replace(b"@", piece) for piece in (b"good", *pieces, b"good")]
+    recorder = Recorder(path)
+    recorder.write("in", lines)
+    recorder.close()
+    assert [record.raw + b"\n" for record in read_recording(path)] == lines
 
 
 def test_a_secret_in_a_terminals_encoded_output_is_masked(tmp_path):

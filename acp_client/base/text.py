@@ -61,7 +61,8 @@ def mask(text: str, secrets: Iterable[str]) -> str:
         for part in (secret,) if secret.isprintable() else (secret, *secret.splitlines()):
             part = part.strip()
             # Every spelling keeps the letters and digits, and looking for those is quick.
-            if part in text or (may_be_escaped and all(w in text for w in _WORD.findall(part))):
+            words = sorted(_WORD.findall(part), key=len, reverse=True) if may_be_escaped else [part]
+            if all(word in text for word in words):
                 found.append(part)
     for secret in sorted(found, key=len, reverse=True):
         if len(secret.encode(errors="replace")) >= _SHORTEST_SECRET:

@@ -15,7 +15,7 @@ import orjson
 
 from .format import HEADER, Direction, are_bare, entries, entry
 from .masking import Masker
-from .streamed import StreamedText
+from .streamed import StreamedText, as_one_chunk
 
 logger = logging.getLogger("acp_client")
 
@@ -62,16 +62,21 @@ class Recorder:
             return
         t = self._now() - self._started_at
         data = b"".join(lines)
+        # Most lines are chunks that differ in their text alone, and then one stands for all.
+        sample = as_one_chunk(data, lines)
+        checked = [sample] if sample else lines
+        whole = sample or data
         if (
-            are_bare(data, len(lines))
-            and self._masker.can_pass(direction, data)
-            and _are_json(lines)
+            are_bare(whole, len(checked))
+            and self._masker.can_pass(direction, whole)
+            and _are_json(checked)
         ):
             data = entries(t, direction, data)
         else:
             cleaned = (self._masker.clean(direction, line.removesuffix(b"\n")) for line in lines)
             data = b"".join([entry(t, direction, *each) for each in cleaned])
-        self._add(data, is_agents=direction == "in")
+            sample = None
+        self._add(data, agents=(sample or data) if direction == "in" else b"")
 
     def close(self) -> None:
         for file in filter(None, (self._file, self._editor)):
@@ -84,12 +89,13 @@ class Recorder:
     async def aclose(self) -> None:
         self.close()
 
-    def _add(self, data: bytes, is_agents: bool = False) -> None:
+    def _add(self, data: bytes, agents: bytes = b"") -> None:
+        """Write `data`. `agents` has what the agent said in it."""
         try:
             self._file.write(data)
             self._file.flush()
-            if is_agents and self._editor:
-                for session, start in self._streamed.add(data, self._file.tell() - len(data)):
+            if agents and self._editor:
+                for session, start in self._streamed.add(agents, self._file.tell() - len(data)):
                     self._streamed.blot(self._editor, session, start)
         except OSError as error:
             logger.error("The recording stops here: %s", error)

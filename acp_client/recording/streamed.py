@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import attrs
+import orjson
 
 _TEXT = re.compile(rb'"text": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"[,}]')
 _SESSION = re.compile(rb'"sessionId": ?"[^"\n]*"')
@@ -25,6 +26,27 @@ class _Stretch:
     start: int
     """Where in the file its first entry is."""
     text: bytes = b""
+
+
+def as_one_chunk(data: bytes, lines: Sequence[bytes]) -> bytes | None:
+    """If the lines differ in one text alone, return a line like them that has all those texts.
+
+    If it is JSON, so is each of them.
+    """
+    if len(lines) < 2 or not (found := _TEXT.search(first := lines[0])):
+        return None
+    before, after = first[: found.start(1)], first[found.end(1) :]
+    if not (lines[-1].startswith(before) and lines[-1].endswith(after)):
+        return None
+    texts = data[len(before) : -len(after)].split(after + before)
+    if len(texts) != len(lines) or _TEXT.search(after):
+        return None
+    try:
+        # Apart, so that no escape begins in one text and ends in the next.
+        orjson.loads(b'"%s"' % b" ".join(texts))
+    except ValueError:
+        return None
+    return b"".join((before, *texts, after))
 
 
 class StreamedText:

@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 import orjson
-import trio
 
 from acp_client import ConfigError, models
 from acp_client.agents.config import load_config
@@ -128,14 +127,9 @@ def recording(path: Path) -> None:
     except RecordingError as error:
         check_message(error)
     lines = path.read_bytes().split(b"\n")
-
-    async def record_them() -> None:
-        recorder = Recorder(path)
-        for line in lines:
-            recorder.tap("in", line)
-        await recorder.aclose()
-
-    trio.run(record_them)
+    recorder = Recorder(path)
+    recorder.write("in", [line + b"\n" for line in lines])
+    recorder.close()
     for line, record in zip(lines, read_recording(path), strict=True):
         assert record.raw == line or MASK.encode() in record.raw
 
