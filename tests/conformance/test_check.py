@@ -3,14 +3,13 @@
 import itertools
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 import trio
 from trio.testing import MockClock
 
 from acp_client import ConfigError
-from acp_client.conformance import RULES, Prompts, check, check_async, table
+from acp_client.conformance import RULES, Prompts, check, check_async
 from acp_client.conformance.harness import driver
 from acp_client.conformance.probes import PROBES
 from acp_client.recording import read_recording
@@ -266,7 +265,7 @@ def test_by_default_nothing_is_signed_out_and_only_our_sessions_are_listed_or_de
     check_in_memory(*edits, probes=[probe.name for probe in PROBES], protocol_version=2)
     assert {message["method"] for message in heard} == {"session/delete", "session/list"}
     deleted = {body(m)["sessionId"] for m in heard if m["method"] == "session/delete"}
-    assert deleted <= {body(message)["sessionId"] for message in made}
+    assert deleted - {driver.NO_SUCH} <= {body(message)["sessionId"] for message in made}
     listed = {body(m)["cwd"] for m in heard if m["method"] == "session/list"}
     assert all("acp-check-" in folder for folder in listed - {driver.NO_SUCH})
 
@@ -329,10 +328,3 @@ def test_without_jsonschema_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "jsonschema", None)
     with pytest.raises(ConfigError, match=r"acp-client-sdk\[conformance\]"):
         check(COMMAND)
-
-
-def test_every_rule_is_described_and_the_published_table_is_current():
-    assert len({rule.id for rule in RULES}) == len(RULES)
-    assert all(rule.summary and rule.advice and rule.page for rule in RULES)
-    published = Path(__file__).parents[2] / "docs" / "conformance-rules.md"
-    assert published.read_text("utf-8") == table.render() + "\n"

@@ -79,6 +79,7 @@ def traffic(request):
         return move
 
     wanted = {"tools", "subagents", "elicitation", "settings", "catalogue", "history", "items"}
+    wanted |= {"archive", "fork", "options", "keys"}
     probes = [probe.name for probe in PROBES if probe.name in wanted]
     edits = on("*", keep(True)), on("<line", keep(False))
     check_in_memory(*edits, probes=probes, protocol_version=request.param)
@@ -109,7 +110,8 @@ def damaged(messages, chance, seed):
 def test_no_damage_crashes_a_rule_or_a_report(traffic, seeds=range(3)):
     version, connections = traffic
     for seed in seeds:
-        report = judge([damaged(each, 0.4, seed) for each in connections], version, "recording")
+        transcripts = [damaged(each, 0.4, seed) for each in connections]
+        report = judge(transcripts, version, "recording", side="both")
         assert not report.conformant
         assert report.to_html().encode() and report.to_junit().encode()
 

@@ -137,7 +137,7 @@ def _prompt_flags(function: Any) -> Any:
 def command(target: Target | None, **values: Any) -> None:
     """Test an agent against the protocol. The exit status is 0 if it conforms, and 1 if not.
 
-    A real agent gets about 40 short prompts, in scratch folders.
+    A real agent gets about 50 short prompts, in scratch folders.
 
     \b
       acp-client check -- my-agent --acp

@@ -103,7 +103,8 @@ async def catalogue(d: Driver) -> None:
         if d.version == 2:
             await d.call("session/list", {"cwd": NO_SUCH}, "list.relative-filter")
     if is_closed := await close(d, session):
-        await close(d, session, "close.repeatable")
+        for gone in (session, NO_SUCH):
+            await close(d, gone, "close.repeatable")
         await d.turn(session, d.prompts.text, "close.frees-session")
         if offers("title") and offers("list") and session in await list_all(d, "step"):
             await d.call("session/set_title", here | {"title": "Closed"}, "title.inactive-session")
@@ -120,7 +121,8 @@ async def _delete(d: Driver, session: str, is_closed: bool) -> None:
             call.purpose = "step"  # v1 leaves it to the agent whether an open one can be deleted
         return
     d.created.remove(session)
-    await d.call("session/delete", {"sessionId": session}, "delete.repeatable")
+    for gone in (session, NO_SUCH):
+        await d.call("session/delete", {"sessionId": gone}, "delete.repeatable")
     if d.t.offers("list"):
         await list_all(d, "step")
     if d.version == 2:

@@ -13,7 +13,7 @@ from ..traffic.events import TOOL_KINDS, Event, Turn
 from ..traffic.raw import Json, dig, is_absolute, is_inside, show, string, strings
 from .sessions import list_all, load
 from .settings import show_options
-from .turns import stop
+from .turns import remove_during, stop
 
 _CONFIRM_SECONDS = 10
 _REFUSALS: dict[Answer, str] = {
@@ -85,6 +85,12 @@ async def refusals(d: Driver) -> None:
         if turn.session in d.stage.withheld:
             written = (folder / OUTPUT_FILE).exists()
             d.note(rule, written and f"{OUTPUT_FILE} was written all the same.", asked[-1].last)
+    if d.version == 2:
+        d.stage.permission = "hold"
+        turn = await d.begin(await d.new_session(d.workspace("closed")), d.prompts.tools)
+        if await _until_asked(d, turn, PERMISSION):
+            await remove_during(d, turn, "session/close", "close.succeeds")
+        d.stage.release()
 
 
 async def bare(d: Driver) -> None:

@@ -124,13 +124,15 @@ def _link(result: RuleResult) -> str:
 
 def _timeline(evidence: Evidence, look: str) -> str:
     start, end = evidence.excerpt[0].t, evidence.excerpt[-1].t
+    if end == start:
+        return ""
     marks = [
         f'<text x="0" y="{y + 4}" class="{name}">{name}</text>'
         f'<line x1="60" x2="880" y1="{y}" y2="{y}"/>'
         for name, y in _LANES.items()
     ]
     for line in sorted(evidence.excerpt, key=lambda line: line.subject):
-        x = 60 + 820 * (line.t - start) / (end - start or 1)
+        x = 60 + 820 * (line.t - start) / (end - start)
         style = f'r="7" class="{look}"' if line.subject else f'r="4" class="{line.sender}"'
         marks.append(
             f'<circle cx="{x:.1f}" cy="{_LANES[line.sender]}" {style}>'

@@ -128,7 +128,7 @@ close.shape("result-shape", "The `session/close` result matches", "session/close
 close.accepts(
     "should",
     "repeatable",
-    "Closing a closed session succeeds. The client's aim is met, so return an empty result.",
+    "Closing a closed or unknown session succeeds. The client's aim is met: return `{}`.",
 )
 close.refuses(
     "should",
@@ -160,7 +160,7 @@ delete.shape("result-shape", "The `session/delete` result matches", "session/del
 delete.accepts(
     "should",
     "repeatable",
-    "Deleting a deleted session succeeds. The client's aim is met, so return an empty result.",
+    "Deleting a deleted or unknown session succeeds. The client's aim is met: return `{}`.",
 )
 delete.refuses(
     "must",

@@ -3,8 +3,8 @@
 import re
 
 from ...protocol import wire
-from ..traffic.fields import Flaw, dotted
-from ..traffic.raw import dig, show, string
+from ..traffic.fields import Flaw, dotted, walk
+from ..traffic.raw import dig, obj, show, string
 from ..traffic.schemas import update_kinds
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, problem_in, validated
@@ -12,6 +12,8 @@ from .rpc import is_removed
 
 extension = Area("extension", page="extensibility")
 
+_META_KEY = re.compile(r"traceparent|tracestate|baggage|[\w-]+(\.[\w-]+)+/.+")
+_FOREIGN = {"content", "rawInput", "rawOutput", "data"}
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
 
 
@@ -74,6 +76,17 @@ def trace_context(t: Transcript) -> Findings:
             if (given := dig(body, "_meta.traceparent")) is not None:
                 bad = not _TRACEPARENT.fullmatch(string(given))
                 yield event, bad and f"traceparent is {show(given)}."
+
+
+@extension.rule("note", only=2)
+def meta_keys_prefixed(t: Transcript) -> Findings:
+    """A `_meta` key has a prefix such as `com.example/`. Bare keys are the protocol's."""
+    for event in t.received:
+        for path, meta in walk(event.message) if b'"_meta"' in event.line else ():
+            # What a tool or an MCP server wrote keeps its own keys.
+            if path[-1] == "_meta" and _FOREIGN.isdisjoint(path):
+                bare = next((key for key in obj(meta) if not _META_KEY.fullmatch(key)), None)
+                yield event, bare is not None and Flaw(f"{show(bare)} has none.", *path, bare)
 
 
 @extension.rule("note", at="method")

@@ -218,7 +218,7 @@ def no_answer_while_idle(t: Transcript) -> Findings:
 def always_listed(t: Transcript) -> Findings:
     """An agent that reports `background` does so in every state. Send `[]` when there is none."""
     reporting = set()
-    for event in t.live("state_update"):
+    for event in t.updates("state_update"):
         if event.update.get("background") is not None:
             reporting.add(event.session)
         if event.session in reporting:
@@ -238,7 +238,7 @@ def _work(t: Transcript) -> Iterator[tuple[Event, set[str], dict[str, bool]]]:
             name = string(update.get("toolCallId", update.get("terminalId")))
             over = update.get("status") in FINAL or update.get("exitStatus") is not None
             known[name] = known.get(name, False) or over
-        elif type(listed := update.get("background")) is list and not event.replayed:
+        elif type(listed := update.get("background")) is list:
             work = objects(listed)
             yield event, {name for key in _ITEM_IDS for name in strings(work, key)}, known
 

@@ -4,6 +4,7 @@ In v2 a load is a resume with `replayFrom`.
 """
 
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from ...errors import INVALID_PARAMS, NOT_FOUND
 from ..traffic.events import AGENT_KINDS, HISTORY_KINDS, TOOL_KINDS, USER_KINDS, Event, Replay, Turn
@@ -229,9 +230,10 @@ def refusal_replays_nothing(t: Transcript) -> Findings:
 
 
 def _history(replay: Replay) -> list[Event]:
-    """What came before the marker, if there was one."""
+    """From the first prompt to the marker. Before that, live updates may still be arriving."""
     markers = _of_kind(replay, "replay_complete")
-    return [event for event in replay.updates if markers and event.index < markers[0].index]
+    begun = dropwhile(lambda event: event.kind not in USER_KINDS, replay.updates)
+    return [event for event in begun if markers and event.index < markers[0].index]
 
 
 @load.rule("should", only=2, on=ORDERED, at="sessionUpdate")

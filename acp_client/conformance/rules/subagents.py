@@ -1,5 +1,8 @@
 """Child sessions: how they are announced, related and stopped."""
 
+from collections import Counter
+from itertools import pairwise, takewhile
+
 from ...errors import INVALID_PARAMS
 from ..traffic.events import AGENT_KINDS, THOUGHT_KINDS, USER_KINDS, Event
 from ..traffic.raw import Json, dig, items, objects, show, string
@@ -215,3 +218,34 @@ def state_mirrored(t: Transcript) -> Findings:
         for event, name in states:
             if event.kind != _UPDATE:
                 yield event, string(name) not in mirrored and f"{show(name)} was not mirrored."
+
+
+@subagent.rule("should", only=2, on=ORDERED, at="state")
+def mirror_keeps_up(t: Transcript) -> Findings:
+    """Both copies of a child's state precede its next one. A late copy would undo the newer."""
+    for child in list(t.children)[:100]:
+        changes: dict[str, list[tuple[object, Event]]] = {_UPDATE: [], "state_update": []}
+        for event, state in child_states(t, child):
+            path, name = changes[event.kind], dig(state, "state")
+            if not path or path[-1][0] != name:
+                path.append((name, event))
+        pairs = takewhile(
+            lambda pair: pair[0][0] == pair[1][0], zip(*changes.values(), strict=False)
+        )
+        copies = [sorted((a, b), key=lambda event: event.index) for (_, a), (_, b) in pairs]
+        for (_, late), (newer, _) in pairwise(copies):
+            yield late, late.index > newer.index and "A newer state came before this copy."
+
+
+@subagent.rule("should", only=2, on=ORDERED, page="session-setup")
+def replay_marker(t: Transcript) -> Findings:
+    """A replayed child gets one `replay_complete` of its own. Send it even without history."""
+    for replay in t.replays[:100]:
+        if replay.asked and replay.call.ok:
+            during = t.events[replay.call.request.index : replay.call.last.index]
+            markers = Counter(event.session for event in during if event.kind == "replay_complete")
+            for child in dict.fromkeys(_child(event) for event in during if event.kind == _UPDATE):
+                yield (
+                    replay.call.last,
+                    markers[child] != 1 and f"{show(child)} got {markers[child]}.",
+                )

@@ -86,8 +86,9 @@ fork.refuses(
     v2="must",
     page="error",
 )
+# Forks are older than cursors, and an SDK of that time drops the field unseen.
 fork.refuses(
-    "must",
+    "should",
     "unknown-cursor",
     INVALID_PARAMS,
     "A fork at an unknown cursor gets -32602. Do not fork the whole session instead.",
