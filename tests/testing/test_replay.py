@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from acp_client import RpcError, allow_all, open_client
+from acp_client import RpcError, allow_all, deny_all, open_client
 from acp_client.recording import RecordingError, read_recording
 from acp_client.testing import CallTool, ReplayAgent, Say, ScriptedAgent, SendBytes, Sleep, Stall
 from acp_client.transport.memory import memory_pair
@@ -17,7 +17,7 @@ STEPS = [Say("one "), SendBytes(b"noise \xff\n"), Sleep(8), CallTool("Edit", ask
 
 
 async def converse(agent, **options):
-    async with open_client(agent, permissions=allow_all, **options) as client:
+    async with open_client(agent, **{"permissions": allow_all, **options}) as client:
         return await (await client.new_session()).prompt("go")
 
 
@@ -88,8 +88,10 @@ async def test_a_real_agents_trace_replays_line_for_line(trace, autojump_clock):
 
 
 @pytest.mark.parametrize("agent", ["claude", "fast-agent", "gemini", "opencode"])
-async def test_the_client_can_talk_to_a_real_agents_trace(agent, autojump_clock):
-    result = await converse(ReplayAgent(TRACES / f"{agent}-tools.jsonl").transport())
+@pytest.mark.parametrize("policy", [allow_all, deny_all], ids=["as-recorded", "made-to-ask"])
+async def test_the_client_can_talk_to_a_real_agents_trace(agent, policy, autojump_clock):
+    trace = ReplayAgent(TRACES / f"{agent}-tools.jsonl").transport()
+    result = await converse(trace, permissions=policy)
     assert result.stop_reason == "end_turn" and result.text and result.tool_calls
 
 

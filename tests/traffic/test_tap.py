@@ -55,7 +55,7 @@ def test_half_a_line_is_not_held_back_even_on_a_socket_that_does_not_block(path)
             assert ours.recv(100) == piece
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_a_signal_reaches_the_agent_and_nothing_is_left(path, name):
     with tapped(path, "echo $$; exec cat") as tap:
         assert int(tap.stdout.readline()) == tap.pid
