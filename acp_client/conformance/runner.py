@@ -16,6 +16,7 @@ import trio
 
 from ..base.timeouts import Setting, Timeouts
 from ..connect import open_connection
+from ..defaults import make_it_ask
 from ..errors import ConnectionClosed
 from ..launch import resolve
 from ..options import Agent, ClientOptions, StrPath
@@ -125,6 +126,7 @@ class Run:
         transcript = Transcript(name, self._medium, self._setup.version)
         self._transcripts[probe].append(transcript)
         transport, self._spare = self._spare or self._make_transport(), None
+        make_it_ask(transport, {})
         timeouts = self._setup.timeouts
         longest = max(timeouts.silence.ms, timeouts.startup.ms)
         record = self._recordings and self._recordings / f"{name}.jsonl"

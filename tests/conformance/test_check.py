@@ -328,3 +328,15 @@ def test_without_jsonschema_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "jsonschema", None)
     with pytest.raises(ConfigError, match=r"acp-client-sdk\[conformance\]"):
         check(COMMAND)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_agent_is_put_in_its_asking_mode_before_it_is_given_tools(version):
+    heard = []
+    edits = (
+        on("session/new=", put("configOptions.1.currentValue", "code")),
+        listen("<session/set_config_option <session/prompt", heard),
+    )
+    check_in_memory(*edits, probes=["bare"], protocol_version=version)
+    assert (body(heard[0])["configId"], body(heard[0])["value"]) == ("mode", "ask")
+    assert {body(message).get("value") for message in heard} <= {"ask", "small", None}

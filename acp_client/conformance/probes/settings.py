@@ -1,9 +1,14 @@
 """Probes of modes, options and what a session can be set up with."""
 
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
+from ...agents.asking import asking_mode
+from ...errors import NotSupported
 from ..harness.driver import NO_SUCH, Driver
-from ..rules.settings import option_id, values_of
+from ..rules.settings import option_id, option_lists, values_of
 from ..traffic.events import Exchange
 from ..traffic.raw import Json, dig, objects, string, strings
 
@@ -33,9 +38,28 @@ def safest_selects(result: Json) -> list[Json]:
     return sorted(selects, key=lambda o: {"model": 1, "mode": 2}.get(string(o.get("category")), 0))
 
 
+async def asking_session(d: Driver, folder: Path | None = None, **extra: Any) -> str:
+    """Make a session for a prompt that uses tools. Most agents start in a mode that never asks."""
+    session = await d.new_session(folder, **extra)
+    result, greeting = d.t.sent[-1].result, d.t.greeting
+    option = next((o for o in safest_selects(result) if o.get("category") == "mode"), {})
+    current = option.get("currentValue") or dig(result, "modes.currentModeId")
+    offered = values_of(option) or strings(dig(result, "modes.availableModes"), "id")
+    name = string(dig(greeting, "agentInfo.name") or dig(greeting, "info.name"))
+    mode = None
+    with suppress(NotSupported):  # then the rules about permission may go unexercised
+        mode = asking_mode(name, string(current), offered)
+    if mode and option:
+        await set_option(d, session, option_id(option), mode)
+    elif mode:
+        await d.call("session/set_mode", {"sessionId": session, "modeId": mode})
+    return session
+
+
 async def show_options(d: Driver, session: str) -> None:
     """Set one to what it is, and make each other request whose result lists the options."""
-    for option in safest_selects(d.t.sessions[session].result)[:1]:
+    latest = [options for _, owner, options in option_lists(d.t) if owner == session][-1:]
+    for option in safest_selects({"configOptions": latest and latest[0]})[:1]:
         await set_option(d, session, option_id(option), option["currentValue"])
     if d.t.offers("options"):
         await d.call("session/options", {"cwd": str(d.folder)})

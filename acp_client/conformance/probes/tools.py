@@ -12,7 +12,7 @@ from ..rules.tools import FINAL, PERMISSION
 from ..traffic.events import TOOL_KINDS, Event, Turn
 from ..traffic.raw import Json, dig, is_absolute, is_inside, show, string, strings
 from .sessions import list_all, load
-from .settings import show_options
+from .settings import asking_session, show_options
 from .turns import remove_during, stop
 
 _CONFIRM_SECONDS = 10
@@ -49,7 +49,8 @@ def _reads_of_input(turn: Turn) -> dict[str, Event]:
 
 async def tools(d: Driver) -> None:
     folder = d.workspace()
-    session = await d.start()
+    await d.initialize()
+    session = await asking_session(d)
     turn = await d.turn(session, d.prompts.tools)
     await d.settle()
     if reads := _reads_of_input(turn):
@@ -62,7 +63,7 @@ async def tools(d: Driver) -> None:
     if d.version == 1 and any(each.method != PERMISSION for each in turn.requests):
         d.stage.broken = True
         await d.turn(
-            await d.new_session(d.workspace("broken")), d.prompts.tools, "fs.errors-handled"
+            await asking_session(d, d.workspace("broken")), d.prompts.tools, "fs.errors-handled"
         )
 
 
@@ -73,7 +74,7 @@ async def refusals(d: Driver) -> None:
             break  # only v2 lets a client give these in a turn that goes on
         d.stage.permission = answer
         folder = d.workspace(answer)
-        turn = await d.begin(await d.new_session(folder), d.prompts.tools)
+        turn = await d.begin(await asking_session(d, folder), d.prompts.tools)
         if answer == "hold" and await _until_asked(d, turn, PERMISSION):
             await stop(d, turn)
             await d.settle()
@@ -87,7 +88,7 @@ async def refusals(d: Driver) -> None:
             d.note(rule, written and f"{OUTPUT_FILE} was written all the same.", asked[-1].last)
     if d.version == 2:
         d.stage.permission = "hold"
-        turn = await d.begin(await d.new_session(d.workspace("closed")), d.prompts.tools)
+        turn = await d.begin(await asking_session(d, d.workspace("closed")), d.prompts.tools)
         if await _until_asked(d, turn, PERMISSION):
             await remove_during(d, turn, "session/close", "close.succeeds")
         d.stage.release()
@@ -96,7 +97,7 @@ async def refusals(d: Driver) -> None:
 async def bare(d: Driver) -> None:
     required = {"protocolVersion": d.version} | ({"info": INFO} if d.version == 2 else {})
     await d.initialize(required, "initialize.minimal-client")
-    session = await d.new_session(d.workspace(), mcpServers=[] if d.version == 1 else None)
+    session = await asking_session(d, d.workspace(), mcpServers=[] if d.version == 1 else None)
     for text in (d.prompts.tools, d.prompts.ask, d.prompts.delegate):
         await d.turn(session, text)
     await d.settle()
@@ -111,7 +112,7 @@ async def partial(d: Driver) -> None:
     # An empty parent, or a null, advertises nothing.
     hollow: Json = {"configOptions" if files else "commands": {}, "promptSuggestions": None}
     await d.initialize(d.greeting({"elicitation": {"form": {}}, "session": hollow, **files}))
-    session = await d.new_session(d.workspace())
+    session = await asking_session(d, d.workspace())
     for text in (d.prompts.tools, d.prompts.ask) if files else (d.prompts.ask,):
         await d.turn(session, text)
     await show_options(d, session)
@@ -167,7 +168,7 @@ async def subagents(d: Driver) -> None:
 async def _cancel_item(
     d: Driver, name: str, kind: str, key: str, is_over: Callable[[Event], object]
 ) -> None:
-    turn = await d.begin(await d.new_session(), d.prompts.wait)
+    turn = await d.begin(await asking_session(d), d.prompts.wait)
     running = await d.during(turn, lambda: _offering_cancel(turn, kind), math.inf)
     if running and (offer := _offering_cancel(turn, kind)):
         item = offer.update.get(key)
