@@ -31,7 +31,9 @@ def test_rules_come_first_and_permissions_decide_the_rest(agents):
     agents(a=ScriptedAgent(calls))
     Path("rules.toml").write_text(RULES)
     flags = ["--rules", "rules.toml", "--permissions", "edits", "--json"]
-    refused = records(invoke("prompt", "go", "-a", "a", *flags).stdout)[-1]["refused"]
+    result = invoke("prompt", "go", "-a", "a", *flags)
+    assert "--rules come first" in result.stderr
+    refused = records(result.stdout)[-1]["refused"]
     assert [call["title"] for call in refused] == [".env", "../out", "pytest; ls"]
 
 

@@ -85,7 +85,7 @@ def test_results_and_a_journal_of_version_1_resume_on_one_agent_only(agents):
     shutil.copytree(VERSION_1, ".", dirs_exist_ok=True)
     before = Path("prompts.results.jsonl").read_bytes()
     row = table(batch("-a", "a"))["a"]
-    assert (sent(a), row["DONE"], row["COST"]) == (["last"], "5 (71%)", "1.00 USD")
+    assert (sent(a), row["DONE"], row["COST"]) == (["last"], "5 (71.4%)", "1.00 USD")
     assert row["OTHERS"] == "1 stopped, 1 failed, 1 interrupted"
     assert batch("-a", "a", "--retry", "--html", "page.html").exit_code == 0
     assert "Café it is" in Path("page.html").read_text("utf-8")
@@ -178,6 +178,13 @@ def test_changes_in_a_shared_folder_come_from_the_disk_only_if_it_is_used_alone(
 
 
 @posix
+def test_expected_answers_reach_the_check_but_not_the_copy(agents):
+    agents(a=ScriptedAgent())
+    write({"prompt": "one", "expected": "kiwi"})
+    assert batch("-a", "a", "--isolate", "--check", 'grep kiwi && [ -z "$(ls)" ]').exit_code == 0
+
+
+@posix
 def test_a_check_that_hangs_fails_and_leaves_nothing_running(agents, tmp_path):
     agents(a=ScriptedAgent())
     write("one")
@@ -254,7 +261,7 @@ def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(tmp_pat
     rows = table(batch("--config", config, *flags))
     assert sent(a) == sent(b) == ["1", "2", "3"] and not left.exists()
     assert (rows["a"]["PASSED"], rows["a"]["OTHERS"]) == ("2 (100%)", "1 interrupted")
-    assert (rows["b"]["PASSED"], rows["b"]["OTHERS"]) == ("1 (33%)", "2 check failed")
+    assert (rows["b"]["PASSED"], rows["b"]["OTHERS"]) == ("1 (33.3%)", "2 check failed")
     assert {(row["TOKENS"], row["COST"], row["FILES"]) for row in rows.values()} == {
         ("90", "0.3000 USD", "3")
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -49,15 +50,13 @@ def judge(result: TurnResult) -> Verdict:
     return Verdict("done")
 
 
-def remarks(result: TurnResult, *, advise: bool = True) -> list[str]:
+def remarks(result: TurnResult, advice: str = "") -> list[str]:
     """Return what a user has to know of a turn, which may be one that an error has ended."""
     lines = []
     if result.unasked:
         lines += [_listed("Changed without asking", result.unasked), "--sandbox prevents that."]
     if result.refused:
-        flag = "edits" if all(_reach([call]) == 2 for call in result.refused) else "allow"
-        lines.append(_listed("Refused", result.refused))
-        lines += [f"--permissions {flag} or --rules can allow that."] * advise
+        lines += [_listed("Refused", result.refused), *[advice] * bool(advice)]
     if result.stop_reason is not None and (reason := judge(result).reason):
         lines.append(reason)
     return lines
@@ -74,7 +73,9 @@ def _listed(heading: str, calls: Sequence[ToolCallState]) -> str:
 
 def _named(call: ToolCallState) -> str:
     title = excerpt(call.title or call.name or call.kind)
-    paths = ", ".join(path for path in call.paths if path not in title)
+    # An agent may name one file both from its folder and in full.
+    whole = [path for path in call.paths if os.path.isabs(path)] or call.paths
+    paths = ", ".join(path for path in whole if path not in title)
     return f"{title} ({excerpt(paths, 1000)})" if paths else title
 
 

@@ -122,7 +122,7 @@ def command(
     A line is JSON, such as {"id": "a", "prompt": "Hello"}.
     To resume, run the same command again. To compare agents:
       acp-client batch tasks.jsonl -a claude -a codex --permissions edits \\
-        --isolate --check "pytest -q" --html report.html
+        --isolate --check "make test" --html report.html
     """
     plan = Plan(targets, settings, _results_path(prompts, output), isolate, check)
     shares_files = all(target.shares_files for target in targets.values())
@@ -165,12 +165,14 @@ def command(
             places: SharedFolders | Copies
             if isolate:
                 sources = {Path(folder).resolve() for folder in {trial.folder for trial in waiting}}
+                if prompts != "-" and any(job.extra for job in jobs):
+                    own_files.add(Path(prompts).resolve())  # it may hold the expected answers
                 places = Copies(own_files, sources, held.enter_context(open_copies(plan.results)))
             else:
                 alone = shares_files and concurrency == 1
                 places = held.enter_context(closing(SharedFolders(own_files, alone)))
             complete(lambda: send(waiting, places))
-        status = _sum_up(plan, trials, ledger, html)
+        status = _sum_up(plan, trials, ledger, html, grants.advice())
     if status != DONE and budget and (objection := budget.objection()):
         say(objection)
     raise SystemExit(status)
@@ -233,7 +235,7 @@ def _unfinished(plan: Plan, trials: list[Trial], ledger: Ledger, retry: bool) ->
     return [trial for trial in trials if ledger.tallies.get(trial.key, NOT_RUN).can_retry]
 
 
-def _sum_up(plan: Plan, trials: list[Trial], ledger: Ledger, html: str | None) -> int:
+def _sum_up(plan: Plan, trials: list[Trial], ledger: Ledger, html: str | None, advice: str) -> int:
     rows = [(trial, ledger.tallies.get(trial.key, NOT_RUN)) for trial in trials]
     by_agent = {agent: [each for t, each in rows if t.agent == agent] for agent in plan.targets}
     totals, tallies = totals_table(by_agent, checked=bool(plan.check)), [t for _, t in rows]
@@ -248,6 +250,8 @@ def _sum_up(plan: Plan, trials: list[Trial], ledger: Ledger, html: str | None) -
     if count := sum(tally.was_sent and tally.can_retry for tally in tallies):
         say(f"Sent, but not done: {count:,}. They may have had effects. --retry sends them again.")
     others = {tally.outcome for tally in tallies if not tally.succeeded}
+    if "refused" in others and advice:
+        say(advice)
     if "unasked" in others or others == {"refused"}:
         return REFUSED
     return DONE if not others else TIMED_OUT if others == {"timeout"} else FAILED

@@ -11,6 +11,7 @@ from .tally import Record, Tally, shown_count, shown_money, shown_time
 from .trials import Trial
 
 _LONGEST_TEXT = 20_000
+_SHORT_PROMPT = 20  # it fits on its row
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: #777f8a; --good: #1a8a45; --bad: #d1242f }
@@ -60,7 +61,7 @@ def render(
             f"<details><summary><span><b>{_text(job.id)}</b> "
             f'<span class="dim">{_text(excerpt(job.prompt))}</span></span>'
             f"{''.join(_outcome(tally) for _, tally in sides)}</summary>"
-            f'<pre>{_text(job.prompt)}</pre><div class="sides">'
+            f'<pre>{_text(job.prompt) * (len(job.prompt) > _SHORT_PROMPT)}</pre><div class="sides">'
             f"{''.join(_side(trial, tally, read) for trial, tally in sides)}</div></details>\n"
         )
     yield "</html>\n"
@@ -75,10 +76,12 @@ def _side(trial: Trial, tally: Tally, read: Read) -> str:
         shown_money(tally.cost),
     ]
     changed = [f"{each['kind']} {each['path']}" for each in record.get("changes") or ()]
+    check = record.get("check") or {}
+    ending = f"It exited with {check['exit_code']}." if check.get("exit_code") else ""
     parts = {
         "Problem": _text((record.get("error") or {}).get("message") or ""),
         "Answer": _text(record.get("text") or ""),
-        "Check": _text((record.get("check") or {}).get("output") or "").strip(),
+        "Check": _text(f"{check.get('output', '').strip()}\n{ending}").strip(),
         "Changes": _diff(record.get("diff") or "") or _text("\n".join(changed)),
     }
     known = ", ".join(fact for fact in facts if not fact.startswith("-"))

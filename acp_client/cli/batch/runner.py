@@ -111,6 +111,7 @@ class Runner:
                 entering = self._places.enter(trial.folder, contender.sandbox)
                 place = await stack.enter_async_context(entering)
                 session = await contender.new_session(trial, place.folder)
+                stack.push_async_callback(session.close)
                 client = contender.client_of(session)
                 prompt = _prompt_of(trial, place, client)
                 await place.begin()
@@ -120,7 +121,6 @@ class Runner:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 known = _identity(trial, session, client)
                 await self._save(trial, *await self._try(trial, place, session, prompt, known))
-            await session.close()
 
     async def _not_sent(self, trial: Trial, error: Exception) -> None:
         failure = error if isinstance(error, AcpError) else BadInput(str(error))

@@ -99,7 +99,7 @@ def totals_table(by_agent: dict[str, list[Tally]], *, checked: bool) -> list[lis
             [
                 agent,
                 shown_count(len(tallies)),
-                f"{good:,} ({100 * good // judged}%)" if judged else "0",
+                f"{good:,} ({round(100 * good / judged, 1):g}%)" if judged else "0",
                 shown_outcomes(each for each in tallies if not each.succeeded) or "-",
                 shown_time(_known_sum(times)),
                 shown_time(statistics.median(times) if times else None),

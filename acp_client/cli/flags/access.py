@@ -31,6 +31,15 @@ class Grants:
     terminals: bool = False
     sandbox: bool = False
 
+    def advice(self, is_person: bool = False) -> str:
+        """Return what to tell a user after a refusal. One who was asked needs no advice."""
+        if self.rules is not None:
+            return "The rules of --rules come first, and --permissions decides the rest."
+        if self.permissions in ("ask", "allow") or (self.permissions is None and is_person):
+            return ""
+        wider = "allow" if self.permissions == "edits" else "edits or allow"
+        return f"To approve more, pass --permissions {wider}, or --rules."
+
     def options(
         self,
         target: Target,

@@ -42,9 +42,9 @@ _STEP_MARKS = {"completed": "x", "in_progress": ">", "cancelled": "-"}
 class View:
     """The answer on stdout and, with `progress`, the agent's work on stderr."""
 
-    def __init__(self, screen: Screen, *, progress: bool, asks: bool = False) -> None:
-        """`asks` says that a person answers the agent's requests, and so needs no advice."""
-        self._asks = asks
+    def __init__(self, screen: Screen, *, progress: bool, advice: str = "") -> None:
+        """`advice` follows a list of refusals."""
+        self._advice = advice
         self.screen = screen
         self._progress = progress
         self._heard_at = 0.0
@@ -92,7 +92,7 @@ class View:
         finally:
             self._draw_end(result)
             if ended := result or partial:
-                for remark in remarks(ended, advise=not self._asks):
+                for remark in remarks(ended, self._advice):
                     self.screen.note(remark, fg="yellow")
         assert result is not None
         return result
@@ -265,8 +265,8 @@ class View:
 class JsonView(View):
     """Each update, and then the result, as a line of JSON on stdout."""
 
-    def __init__(self, screen: Screen) -> None:
-        super().__init__(screen, progress=False)
+    def __init__(self, screen: Screen, *, advice: str) -> None:
+        super().__init__(screen, progress=False, advice=advice)
 
     def _draw(self, batch: list[models.SessionUpdate]) -> None:
         lines = [json_line({"type": "update", "update": encode(update)}) for update in batch]

@@ -38,7 +38,7 @@ Ctrl-C cancels a turn. A second Ctrl-C, or one between turns, leaves."""
 @opening.sign_in_flag
 def command(conversation: Conversation, grants: access.Grants, sign_in: str | None) -> None:
     """Talk with an agent. Ctrl-C cancels the turn, and Ctrl-D leaves."""
-    chat = _Chat(conversation, grants.permissions)
+    chat = _Chat(conversation, grants)
 
     async def main() -> int:
         screen, keyboard = chat.view.screen, chat.keyboard
@@ -61,12 +61,11 @@ def command(conversation: Conversation, grants: access.Grants, sign_in: str | No
 
 
 class _Chat:
-    def __init__(self, conversation: Conversation, permissions: str | None) -> None:
+    def __init__(self, conversation: Conversation, grants: access.Grants) -> None:
         self._conversation = conversation
         self._screen = Screen()
         self.keyboard = Keyboard()
-        asks = permissions == "ask" or (permissions is None and self.keyboard.is_person)
-        self.view = View(self._screen, progress=True, asks=asks)
+        self.view = View(self._screen, progress=True, advice=grants.advice(self.keyboard.is_person))
         self.keyboard.start_editing()
         self._busy: Session | None = None
 

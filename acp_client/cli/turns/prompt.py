@@ -68,7 +68,10 @@ def command(
     async def main() -> int:
         screen = Screen()
         shown = screen.is_live if progress is None else progress
-        view = JsonView(screen) if as_json else View(screen, progress=shown, asks=asks)
+        hint = grants.advice()
+        view = (
+            JsonView(screen, advice=hint) if as_json else View(screen, progress=shown, advice=hint)
+        )
         asked = Person(view, Keyboard()).handlers() if asks else None
         options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
