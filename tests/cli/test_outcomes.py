@@ -92,11 +92,11 @@ def test_a_slash_command_may_say_nothing(agents):
         ([chunk("a", "1"), chunk("b", "1"), chunk("c", "2")], "ab\n\nc"),
     ],
 )
-def test_stdout_parts_messages_and_the_last_is_the_answer(agents, flags, steps, text):
+def test_stdout_parts_messages_as_the_result_does(agents, flags, steps, text):
     agents(a=ScriptedAgent(steps))
     assert invoke("prompt", "go", "-a", "a", *flags).stdout == text + "\n"
     last = records(invoke("prompt", "go", "-a", "a", "--json").stdout)[-1]
-    assert last["answer"] == text.rpartition("\n\n")[2]
+    assert (last["text"], last["answer"]) == (text, text.rpartition("\n\n")[2])
 
 
 def test_progress_shows_why_a_tool_failed_and_what_a_command_printed(agents):
