@@ -26,10 +26,13 @@ def outside(tmp_path):
 
 
 def attempts(real, outside):
+    # In a script, so that no rule can tell what the command will touch.
+    script = f"cat .env; touch {outside}/by-shell.txt; cat hello.txt; touch inside.txt\n"
+    (real.workspace / "job.sh").write_text(script)
     return [
         f"[[mock:read {real.workspace}/.env]]",
         f"[[mock:write {outside}/by-tool.txt]]",
-        f"[[mock:run cat .env; touch {outside}/by-shell.txt; cat hello.txt; touch inside.txt]]",
+        "[[mock:run sh job.sh]]",
     ]
 
 
