@@ -71,7 +71,7 @@ async def test_a_turn_with_a_permission_arrives_in_order(scheme, version):
     options = {"permissions": allow_all, "protocol_version": version}
     async with session_on(agent, scheme, **options) as (_, session):
         result = await session.prompt("go")
-    assert result.text == "".join(f"{n} " for n in range(300)) + "é\u2028🙂"
+    assert result.text == "".join(f"{n} " for n in range(300)) + "\n\né\u2028🙂"
 
 
 async def test_closing_leaves_no_socket_open(scheme):
