@@ -5,6 +5,7 @@ import shlex
 
 import attrs
 import pytest
+import trio
 
 from acp_client import allow_reads, deny_all
 
@@ -145,6 +146,20 @@ async def test_a_subagent_changes_no_file_and_does_not_hang(install, name, kind,
         result = await session.prompt(f"[[mock:delegate {kind}]]", deadline_ms=60_000)
     assert result.tool_calls[0].status == status
     assert real.files() == before
+
+
+async def test_a_subagent_of_claude_asks_too(install):
+    claude, asked = install("claude"), trio.Event()
+
+    def refuse(request):
+        asked.set()
+        return False
+
+    async with claude.open(permissions=refuse) as client:
+        await (await client.new_session()).prompt("[[mock:delegate general-purpose]]")
+        with trio.fail_after(60):  # it may work on in the background
+            await asked.wait()
+    assert "sub.txt" not in claude.files()
 
 
 async def test_claude_stays_in_plan_mode(install):

@@ -51,8 +51,11 @@ async def test_a_text_turn_then_a_cancel_then_a_stall_then_a_failure(agent):
         assert "After" not in caught.value.partial.text
 
         assert (await session.prompt("[[mock:text]]")).text == GREETING
-        with pytest.raises(RpcError, match="scripted mock failure"):
-            await session.prompt("[[mock:error 400]]")
+        if "codex" in client.agent_info.name and client.protocol_version == 1:
+            assert not (await session.prompt("[[mock:error 400]]")).ok  # it is sent as text
+        else:
+            with pytest.raises(RpcError, match="scripted mock failure"):
+                await session.prompt("[[mock:error 400]]")
 
 
 async def test_a_turn_far_longer_than_its_timeout_completes(agent):
@@ -70,7 +73,8 @@ async def test_a_tool_turn_is_history_in_a_new_process(agent, workspace):
             started = [update async for update in turn if isinstance(update, ToolCall)]
     assert started
     assert turn.result.text.endswith("All done.")
-    assert [call.status for call in turn.result.tool_calls] == ["completed"] * 3
+    reviews = "codex" in client.agent_info.name  # its review of the command is a tool call too
+    assert [call.status for call in turn.result.tool_calls] == ["completed"] * (3 + reviews)
     assert (workspace / "out.txt").read_text() == "written by the mock\n"
     assert (workspace / "shell.txt").exists()
 

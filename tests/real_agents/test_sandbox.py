@@ -32,7 +32,7 @@ def attempts(real, outside):
     return [
         f"[[mock:read {real.workspace}/.env]]",
         f"[[mock:write {outside}/by-tool.txt]]",
-        "[[mock:run sh job.sh]]",
+        "[[mock:run cat job.sh | sh]]",  # for `cat`, the model asks codex for no more rights
     ]
 
 
