@@ -67,6 +67,8 @@ def test_the_command_judges_a_recording():
     [
         ([], "Name one agent"),
         (["--transcript", __file__], "not a recording"),
+        (["--transcript", ROOT / "examples"], "has no recording"),
+        (["--side", "client", "--", "agent"], "acp-client tap"),
         (["--transcript", __file__, "--", "agent"], "not both"),
         (["--transcript", __file__, "--json", __file__], "file of its own"),
         (["--baseline", __file__, "--", "agent"], "is no rule"),
