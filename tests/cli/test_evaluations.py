@@ -167,6 +167,17 @@ def test_a_copy_leads_back_to_the_folder_neither_by_a_link_nor_by_git(agents, tm
     assert (Path("a.txt").read_text(), git("ls-files")) == ("old", "")
 
 
+def test_without_git_changes_come_from_the_edits_and_nothing_is_isolated(agents, monkeypatch):
+    agents(a=(agent := ScriptedAgent()))
+    monkeypatch.setenv("PATH", os.getcwd())
+    write("one", "two")
+    result = batch("-a", "a", "--isolate")
+    assert (result.exit_code, "git" in result.stderr, saved()) == (1, True, [])
+    result = batch("-a", "a")
+    assert (result.stderr.count("edits name"), sent(agent)) == (1, ["one", "two"])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 @pytest.mark.parametrize(("jobs", "changed"), [(1, "on disk"), (2, "named")])
 def test_changes_in_a_shared_folder_come_from_the_disk_only_if_it_is_used_alone(
     agents, jobs, changed

@@ -20,6 +20,11 @@ def results_in(path):
     return [json.loads(line) for line in lines]
 
 
+def is_running(journal, agent):
+    last = results_in(journal)[-1]
+    return last["agent"] == agent and "duration_ms" not in last
+
+
 @pytest.mark.timeout(3600)
 def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(install, tmp_path):
     agents = [install(name) for name in AGENTS]
@@ -45,7 +50,9 @@ def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(install
     settings = {"cwd": workspace, "env": {"HOME": str(home), "PATH": os.environ["PATH"]}}
 
     with subprocess.Popen(command, **settings) as first:
-        while len(results_in(results)) < PROMPTS:
+        journal = tmp_path / "out.jsonl.sent"
+        # Half way, and while the slower agent has a prompt.
+        while len(results_in(results)) < PROMPTS or not is_running(journal, AGENTS[0]):
             assert first.poll() is None
             time.sleep(0.2)
         started = psutil.Process(first.pid).children(recursive=True)
@@ -68,7 +75,7 @@ def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(install
         (agent, n) for agent in AGENTS for n in names
     )
     cut_off = [each for each in resumed if each["status"] != "done"]
-    assert len(cut_off) <= JOBS and {each["status"] for each in cut_off} <= {"interrupted"}
+    assert len(cut_off) <= JOBS and {each["status"] for each in cut_off} == {"interrupted"}
 
     totals = run("--retry", "--html", tmp_path / "report.html")
     final = results_in(results)

@@ -3,6 +3,8 @@
 import shlex
 import sys
 
+import pytest
+
 SERVER = """
 import json, sys
 tool = {"name": "spell", "description": "Spell a word.", "inputSchema": {
@@ -36,7 +38,9 @@ def test_an_empty_turn_is_no_success(real):
     assert (done.returncode, "nothing to show" in done.stderr) == (1, True)
 
 
-def test_an_mcp_server_is_called(real, model, tmp_path):
+@pytest.mark.parametrize("name", ["opencode", "gemini"])
+def test_an_mcp_server_is_called(install, name, model, tmp_path):
+    real = install(name)
     (server := tmp_path / "server.py").write_text(SERVER)
     flags = [
         "--mcp",

@@ -163,10 +163,11 @@ def _check_paths(job: Job, targets: Sequence[Target]) -> None:
 
 
 def folder_of(job: Job, target: Target) -> str:
-    named = posixpath.join(target.folder, job.cwd) if job.cwd else target.folder
+    start = target.folder if target.names_folder or not job.cwd else "."
+    named = posixpath.join(start, job.cwd) if job.cwd else start
     if not target.shares_files and (posixpath.isabs(named) or ntpath.isabs(named)):
         return named
-    return os.path.abspath(os.path.join(target.folder, os.path.expanduser(job.cwd or ".")))
+    return os.path.abspath(os.path.join(start, os.path.expanduser(job.cwd or ".")))
 
 
 def attached(job: Job, folder: str) -> list[Path]:

@@ -92,8 +92,10 @@ class SharedFolders:
     def _watch(self, folder: str) -> None:
         self.close()
         self._watched = folder
-        with suppress(TrackingError):  # such as a whole home folder
+        try:
             self._tracker = Tracker([folder], Limits())
+        except TrackingError as error:  # such as for a whole home folder
+            say(f"Warning: Results will list only the files that the agent's edits name. {error}")
 
 
 @attrs.frozen

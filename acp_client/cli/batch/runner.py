@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from ... import models
+from ...changes.errors import TrackingError
 from ...errors import AcpError, AuthRequired, ConnectionClosed, NotSupported, RequestTimeout
 from ...protocol.convert import encode
 from ..base.ending import BadInput
@@ -127,6 +128,7 @@ class Runner:
         is_own_fault = any(attrs.astuple(trial.job.settings)) or trial.job.attach
         if (
             (isinstance(error, ValueError | NotSupported) and not is_own_fault)
+            or (isinstance(error, TrackingError) and not trial.job.cwd)
             or isinstance(error, AuthRequired | ConnectionClosed)
             or self._contenders[trial.agent].sign_in_failed
         ):
