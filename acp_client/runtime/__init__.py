@@ -1,0 +1,1 @@
+"""The three event loops that the engine runs on, and the driver that feeds it on each."""

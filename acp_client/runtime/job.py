@@ -1,0 +1,86 @@
+"""Work that one thread hands to another's loop. A cancel follows it there."""
+
+from __future__ import annotations
+
+import math
+from contextvars import copy_context
+from typing import Generic, TypeVar
+
+from ..base.runtime import Callback, Handle, Runtime, Work
+from ..errors import REQUEST_CANCELLED, RpcError
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    """Runs `work` on `runtime` in the creator's context, then calls `report` there, once."""
+
+    _value: T
+    error: BaseException | None = None
+    _task: Handle | None = None
+    ended = False
+
+    def __init__(self, runtime: Runtime, work: Work[T], report: Callback | None) -> None:
+        self._runtime = runtime
+        self._work = work
+        self._report = report
+        self._context = copy_context()
+
+    def start(self) -> None:
+        self._runtime.post(self.spawn)
+
+    def cancel(self) -> None:
+        """It is safe even if Ctrl-C cut `start` short."""
+        self._runtime.post(self._cancel)
+
+    def result(self) -> T:
+        error, self.error = self.error, None
+        if error is None:
+            return self._value
+        try:
+            raise error
+        finally:
+            del error  # its traceback holds this frame
+
+    def spawn(self) -> None:
+        """Like `start`, for a caller who is on that loop."""
+        try:
+            self._task = self._runtime.spawn(self._run, self._context, self._end)
+        except Exception as error:  # the loop could not be made, for lack of descriptors perhaps
+            self.error = error
+            self._end()
+
+    def _cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        elif not self.ended:
+            self._end()
+
+    async def _run(self) -> None:
+        try:
+            self._value = await self._work()
+        except self._runtime.Cancelled:
+            self.error = RpcError(REQUEST_CANCELLED, "Request cancelled")
+        except BaseException as error:
+            self.error = error
+
+    def _end(self) -> None:
+        self.ended, self._task = True, None
+        if self._report is not None:
+            self._report()
+
+
+async def cross(here: Runtime, there: Runtime, work: Work[T], patience: float = math.inf) -> T:
+    """Run `work` on another loop. If cancelled, give it `patience` seconds to end there too."""
+    waiter = here.waiter()
+    job = Job(there, work, lambda: here.post(waiter.wake))
+    job.start()
+    try:
+        while not job.ended:
+            await waiter.wait()
+    except here.Cancelled:
+        job.cancel()
+        if patience:
+            await here.wait_shielded(waiter, lambda: job.ended, here.now() + patience)
+        raise
+    return job.result()
