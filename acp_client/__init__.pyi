@@ -3,12 +3,20 @@
 from . import aio as aio, content as content, models as models, sync as sync
 from .agents.config import Config as Config, load_config as load_config
 from .agents.rules_file import load_rules as load_rules
+from .api.client import Client as Client
+from .api.connect import open_client as open_client, open_connection as open_connection
+from .api.connection import Connection as Connection
+from .api.options import (
+    CallOptions as CallOptions,
+    ClientOptions as ClientOptions,
+    SessionOptions as SessionOptions,
+)
+from .api.session import Session as Session
+from .api.stream import Events as Events, Turn as Turn, Updates as Updates
 from .base.limits import Limits as Limits
 from .base.text import printable as printable
 from .base.timeouts import Timeouts as Timeouts
 from .base.version import __version__ as __version__
-from .client import Client as Client
-from .connect import open_client as open_client, open_connection as open_connection
 from .errors import (
     AcpError as AcpError,
     AgentExited as AgentExited,
@@ -58,24 +66,18 @@ from .models import (
     ToolCallUpdate as ToolCallUpdate,
     Unknown as Unknown,
 )
-from .options import (
-    CallOptions as CallOptions,
-    ClientOptions as ClientOptions,
-    SessionOptions as SessionOptions,
-)
 from .pool import (
     Fallback as Fallback,
     Outcome as Outcome,
+    Outcomes as Outcomes,
     Pool as Pool,
     PooledSession as PooledSession,
     Task as Task,
     open_pool as open_pool,
 )
 from .process.sandbox import Sandbox as Sandbox
-from .prompt import Prompt as Prompt
+from .protocol.prompt import Prompt as Prompt
 from .recording import RecordingError as RecordingError, read_recording as read_recording
-from .rpc.connection import Connection as Connection
-from .session import Session as Session
 from .state.entries import (
     AgentTerminal as AgentTerminal,
     Compaction as Compaction,
@@ -90,4 +92,3 @@ from .state.tool_reports import FileDiff as FileDiff
 from .state.view import StateView as StateView
 from .transport.base import Transport as Transport
 from .transport.stdio import StdioTransport as StdioTransport
-from .turn import Turn as Turn, Updates as Updates

@@ -14,7 +14,7 @@ import attrs
 
 from . import models
 from .base.limits import Limits
-from .options import StrPath
+from .base.paths import StrPath
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 _MAX_BYTES = Limits().max_file_bytes

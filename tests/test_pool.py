@@ -43,7 +43,7 @@ from acp_client.testing import (
 )
 from fixtures.remote_server import remote_server
 
-LEAN = [sys.executable, "-S", str(Path(__file__).parent / "bridge" / "lean_agent.py")]
+LEAN = [sys.executable, "-S", str(Path(__file__).parent / "interfaces" / "lean_agent.py")]
 PROMPTS = {
     "crash": [Say("half"), Crash()],
     "refuse": [Fail("No")],

@@ -49,6 +49,10 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     optional = ["opentelemetry", "httpx", "jsonschema", "click", "rich", "pathspec", "regex"]
-    optional += ["acp_client.unstable", "acp_client.protocol.unstable", "acp_client.protocol.v2"]
-    assert "acp_client.session" in loaded
+    optional += [
+        "acp_client.api.unstable",
+        "acp_client.protocol.unstable",
+        "acp_client.protocol.v2",
+    ]
+    assert "acp_client.api.session" in loaded
     assert [name for name in optional if name in loaded] == []

@@ -13,7 +13,7 @@ from typing import Unpack
 import attrs
 import trio
 
-from ..options import StrPath
+from ..api.options import StrPath
 from ..recording import find_recordings, read_recording
 from .harness.settings import CheckOptions, Prompts, Target, validate
 from .judge import find_failures, judge, transcripts_of

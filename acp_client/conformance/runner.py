@@ -14,12 +14,12 @@ from typing import cast
 import attrs
 import trio
 
+from ..api.connect import open_connection
+from ..api.defaults import make_it_ask
+from ..api.launch import resolve
+from ..api.options import Agent, ClientOptions, StrPath
 from ..base.timeouts import Setting, Timeouts
-from ..connect import open_connection
-from ..defaults import make_it_ask
 from ..errors import ConnectionClosed
-from ..launch import resolve
-from ..options import Agent, ClientOptions, StrPath
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .harness.driver import Abandoned, Driver, Setup

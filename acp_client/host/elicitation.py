@@ -16,10 +16,11 @@ from urllib.parse import urlsplit
 import attrs
 
 from .. import models
+from ..base.runtime import resolved
 from ..base.text import excerpt
 from ..errors import INVALID_PARAMS, RpcError
 from ..rpc.handler import Handler
-from .workspace import decode_params, resolved
+from .workspace import decode_params
 
 FormValue: TypeAlias = str | int | float | bool | list[str]
 Refusal: TypeAlias = Literal["decline", "cancel"]

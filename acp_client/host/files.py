@@ -18,13 +18,16 @@ import attrs
 import orjson
 import trio
 
-from ..base.limits import KIB, MIB, Limits
+from .. import models
+from ..base.limits import KIB, MIB
+from ..base.runtime import resolved
+from ..engine.workspace import Workspace
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, REQUEST_CANCELLED, RpcError
 from ..rpc.handler import Handler
 from . import disk
+from .context import Host
 from .gate import Gate
-from .threads import FileThreads
-from .workspace import Workspace, WorkspaceOf, decode_params, quoted, resolved
+from .workspace import WorkspaceOf, decode_params, quoted, resolve
 
 # An agent on the TypeScript SDK dies at a line of 32 MiB, and refuses a POST of 16 MiB.
 _LOCAL_REPLY_BYTES = 32 * MIB - 4 * KIB
@@ -66,7 +69,7 @@ class LocalFiles:
         return False
 
 
-def call_editor(method: Callable[..., Any], session_id: str, *args: object) -> Any:
+def _call_editor(method: Callable[..., Any], session_id: str, *args: object) -> Any:
     wants_session = False
     with suppress(ValueError):  # a built-in method may have no signature
         wants_session = "session_id" in inspect.signature(method).parameters
@@ -92,8 +95,7 @@ class FileService:
         self,
         files: Files,
         workspace_of: WorkspaceOf,
-        threads: FileThreads,
-        limits: Limits,
+        host: Host,
         *,
         gate: Gate | None = None,
         state: Sequence[str | os.PathLike[str]] = (),
@@ -108,17 +110,20 @@ class FileService:
         self.missing_reads_empty = False
         """Answer a read of a missing file with no text, for agents that stop at the error."""
         self._editor: Any = None if type(files) is LocalFiles else files
+        self.is_disk = self._editor is None
         self._writable = hasattr(files, "write_text") and not (
             isinstance(files, LocalFiles) and files.read_only
         )
         self._workspace_of = workspace_of
-        self._threads = threads
-        self._limits = limits
+        self._runtime = host.runtime
+        self._threads = host.threads
+        self._limits = host.limits
         self._gate = gate or Gate()
         self._state = state
         self._drained = drained
         self._reply_bytes = _LOCAL_REPLY_BYTES if is_local else _REMOTE_REPLY_BYTES
-        self._readers = trio.Semaphore(limits.file_threads)
+        self._readers = 0
+        self._reader_left = host.runtime.waiter()
         self._unread: set[Path] = set()
         self._numbers = count()
         self._writes: dict[Path, _Writes] = {}
@@ -126,7 +131,7 @@ class FileService:
 
     def handlers(self) -> dict[str, Handler]:
         # Waiting for the agent or for a person is no fault, so each step has its own watchdog.
-        handlers = {"fs/read_text_file": Handler(self._read, math.inf)}
+        handlers = {"fs/read_text_file": Handler(self._read_in_turn, math.inf)}
         if self._writable:
             handlers["fs/write_text_file"] = Handler(self._number_and_write, math.inf)
         return handlers
@@ -141,16 +146,27 @@ class FileService:
 
     def _admit(self, workspace: Workspace, name: str, write: bool) -> Path:
         state = (Path(os.path.realpath(os.path.expanduser(folder))) for folder in self._state)
-        path = attrs.evolve(workspace, roots=(*workspace.roots, *state)).resolve(name)
+        path = resolve(attrs.evolve(workspace, roots=(*workspace.roots, *state)), name)
         self._gate.check_file(workspace, name, path, write=write)
         return path
 
-    async def _read(self, params: Any) -> dict[str, str]:
-        from ..models import ReadTextFileRequest
+    async def _read_in_turn(self, params: Any) -> dict[str, str]:
+        """The reply is queued before the next reader runs, so only a few are ever in memory."""
+        request = decode_params(models.ReadTextFileRequest, params)
+        workspace, most = self._workspace_of(params), self._limits.file_threads
+        await self._runtime.wait(self._reader_left, lambda: self._readers < most)
+        self._readers += 1
+        try:
+            await resolved(self._drained())
+            return await self._runtime.on_trio(self._read, workspace, request)
+        finally:
+            self._readers -= 1
+            self._reader_left.wake()
 
-        request = decode_params(ReadTextFileRequest, params)
-        workspace, name = self._workspace_of(params), request.path
-        limit = self._limits.max_file_bytes
+    async def _read(
+        self, workspace: Workspace, request: "models.ReadTextFileRequest"
+    ) -> dict[str, str]:
+        name, limit = request.path, self._limits.max_file_bytes
 
         def read(path: Path | None, text: str | None) -> str:
             path = path or self._admit(workspace, name, False)
@@ -162,12 +178,9 @@ class FileService:
             return self._sendable(_lines(text, request.line, request.limit))
 
         try:
-            # The reply is queued before the next reader runs, so only a few are ever in memory.
-            async with self._readers:
-                await resolved(self._drained())
-                with self._gate.noting(workspace), self._watched(name):
-                    path, text = await self._editor_text(workspace, name)
-                    content = await self._threads.run(read, path, text)
+            with self._gate.noting(workspace), self._watched(name):
+                path, text = await self._editor_text(workspace, name)
+                content = await self._threads.run(read, path, text)
         except (OSError, UnicodeError) as error:
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             if missing and self.missing_reads_empty:
@@ -195,19 +208,17 @@ class FileService:
         if self._editor is None:
             return None, None
         path = await self._threads.run(self._admit, workspace, name, False)
-        text = await resolved(call_editor(self._editor.read_text, workspace.session_id, path))
+        text = await self._ask_editor(self._editor.read_text, workspace, path)
         if text is None or isinstance(text, str):
             return path, text
         raise TypeError(f"read_text must return a string or None, not {type(text).__name__}.")
 
     def _number_and_write(self, params: Any) -> Awaitable[dict[str, str]]:
         """Number a write as it arrives, since tasks and threads keep no order."""
-        from ..models import WriteTextFileRequest
-
-        request = decode_params(WriteTextFileRequest, params)
+        request = decode_params(models.WriteTextFileRequest, params)
         workspace, number = self._workspace_of(params), next(self._numbers)
         self._writing.add(number)
-        return self._write(workspace, request.path, request.content, number)
+        return self._runtime.on_trio(self._write, workspace, request.path, request.content, number)
 
     async def _write(
         self, workspace: Workspace, name: str, text: str, number: int
@@ -250,8 +261,10 @@ class FileService:
     async def _editor_wrote(self, workspace: Workspace, path: Path, text: str) -> bool:
         if self._editor is None:
             return False
-        done = call_editor(self._editor.write_text, workspace.session_id, path, text)
-        return await resolved(done) is not False
+        return await self._ask_editor(self._editor.write_text, workspace, path, text) is not False
+
+    def _ask_editor(self, method: Any, workspace: Workspace, *args: object) -> Awaitable[Any]:
+        return self._runtime.from_trio(_call_editor, method, workspace.session_id, *args)
 
 
 def _lines(text: str, line: int | None, limit: int | None) -> str:

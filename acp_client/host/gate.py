@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..base.text import excerpt
+from ..engine.workspace import Workspace
 from ..errors import INVALID_PARAMS, RpcError
 from .judge import Action
 from .permissions import Policy, allow_all, deny_all
@@ -21,7 +22,7 @@ from .places import locate
 from .rules import Rules
 from .shell import Command
 from .subject import Call, Subject, subject_of
-from .workspace import Workspace, quoted
+from .workspace import quoted
 
 if TYPE_CHECKING:
     from ..process.sandbox import Sandbox

@@ -6,11 +6,12 @@ Options are chosen by their kind, never by id or name, and a refusal never becom
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
+
+from .context import Host
 
 if TYPE_CHECKING:
     from ..models import PermissionOption
@@ -22,9 +23,6 @@ Policy: TypeAlias = "Callable[[PermissionRequest], Answer | Awaitable[Answer]]"
 Outcome: TypeAlias = Literal["allowed", "refused", "cancelled"]
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
-
-detour: ContextVar[Callable[[Any, Any], Any] | None] = ContextVar("detour", default=None)
-"""Set while a handler runs outside trio: `detour(ours, request)` calls one of ours back on it."""
 
 
 @attrs.define(weakref_slot=False)
@@ -38,6 +36,7 @@ class PermissionRequest:
     roots: tuple[Path, ...] = ()
     description: str | None = None
     meta: dict[str, object] | None = None
+    _host: Host | None = attrs.field(default=None, repr=False, eq=False)
 
     @property
     def paths(self) -> list[str]:
@@ -81,6 +80,27 @@ def allow_all(request: PermissionRequest) -> PermissionOption | None:
 def deny_all(request: PermissionRequest) -> PermissionOption | None:
     """Refuse every request."""
     return request.deny()
+
+
+class OwnPolicy:
+    """A policy of ours. It runs on the client's loop, from wherever a handler calls it."""
+
+    def answer(self, request: PermissionRequest, host: Host | None) -> Answer | Awaitable[Answer]:
+        """There is no `host` for a request that a user built, to try a policy out."""
+        raise NotImplementedError
+
+    def __call__(self, request: PermissionRequest) -> Answer | Awaitable[Answer]:
+        if (host := request._host) is None:
+            return self.answer(request, None)
+        choice: Answer = host.runtime.for_handler(lambda: self.answer(request, host))
+        return choice
+
+
+def runnable(policy: Policy, host: Host) -> Policy:
+    """Return `policy` as the loop calls it. Only one of the user's may need a thread."""
+    if isinstance(policy, OwnPolicy) and type(policy).__call__ is OwnPolicy.__call__:
+        return lambda request: policy.answer(request, host)
+    return policy if policy is allow_all or policy is deny_all else host.runtime.adapt(policy)
 
 
 def decide(policy: Policy, request: PermissionRequest, settle: Callable[[Outcome], object]) -> Any:

@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Awaitable, Sequence
-from typing import cast
 
 import attrs
 import trio
 
-from ..base.limits import Limits
+from ..base.runtime import resolved
 from ..base.timeouts import check_ms
+from .context import Host
 from .judge import EDITS, READS, Action, Rule, judge, needs_disk
-from .permissions import Answer, PermissionRequest, Policy, deny_all, detour
+from .permissions import Answer, OwnPolicy, PermissionRequest, Policy, deny_all, runnable
 from .subject import Subject, subject_of
-from .threads import FileThreads
-from .workspace import resolved
 
 __all__ = ["Rule", "Rules", "allow_edits", "allow_reads", "under"]
 
-_shared_threads = trio.lowlevel.RunVar[FileThreads]("acp_client.rules")
-
-
-def _threads(limits: Limits) -> FileThreads:
-    """A policy belongs to no client, so all policies on one loop share their threads."""
-    try:
-        return _shared_threads.get()
-    except LookupError:
-        _shared_threads.set(threads := FileThreads(limits))
-        return threads
-
 
 @attrs.frozen
-class Rules:
+class Rules(OwnPolicy):
     """A policy: the first rule that covers a call decides, and `ask` decides the rest.
 
     Without `ask`, or if it has not answered within `ask_timeout_ms`, the call is refused.
@@ -53,36 +39,43 @@ class Rules:
         action = judge(self.rules, subject)
         return "deny" if action == "ask" and self.ask in (None, deny_all) else action
 
-    def __call__(self, request: PermissionRequest) -> Answer | Awaitable[Answer]:
-        if back := detour.get():
-            return cast(Answer, back(self, request))
+    def answer(self, request: PermissionRequest, host: Host | None) -> Answer | Awaitable[Answer]:
         subject = subject_of(request.tool_call, request.cwd, request.roots)
-        if needs_disk(self.rules, subject):
-            return self._judge_on_a_thread(request, subject)
-        return self._act(request, self.action_for(subject))
+        if host is not None and needs_disk(self.rules, subject):
+            return self._judge_first(request, host, subject)
+        return self._act(request, host, self.action_for(subject))
 
-    async def _judge_on_a_thread(self, request: PermissionRequest, subject: Subject) -> Answer:
-        # Resolving a link touches the disk, which may be a dead mount.
-        limits = Limits()
-        action: Action | None = "deny"
-        with trio.move_on_after(limits.handler_seconds):
-            action = await _threads(limits).run(self.action_for, subject)
-        return await resolved(self._act(request, action))
+    async def _judge_first(
+        self, request: PermissionRequest, host: Host, subject: Subject
+    ) -> Answer:
+        async def on_a_thread() -> Action | None:
+            # Resolving a link touches the disk, which may be a dead mount.
+            with trio.move_on_after(host.limits.handler_seconds):
+                return await host.threads.run(self.action_for, subject)
+            return "deny"
 
-    def _act(self, request: PermissionRequest, action: Action | None) -> Answer | Awaitable[Answer]:
+        return await resolved(self._act(request, host, await host.runtime.on_trio(on_a_thread)))
+
+    def _act(
+        self, request: PermissionRequest, host: Host | None, action: Action | None
+    ) -> Answer | Awaitable[Answer]:
         if action == "allow" and (option := request.allow()):
             return option
         if action == "deny" or self.ask is None:
             return request.deny()
-        return self._ask(self.ask, request)
+        if host is None:
+            return self.ask(request)
+        if self.ask_timeout_ms is None:
+            return runnable(self.ask, host)(request)
+        return host.runtime.on_trio(_ask_in_time, self.ask, request, host, self.ask_timeout_ms)
 
-    async def _ask(self, ask: Policy, request: PermissionRequest) -> Answer:
-        with trio.move_on_after((self.ask_timeout_ms or math.inf) / 1000):
-            # Twice, since an async `ask` may return what another policy gave it.
-            choice: Answer = await resolved(await resolved(ask(request)))
-            await trio.lowlevel.checkpoint_if_cancelled()  # a plain function may have overrun
-            return choice
-        return request.deny()
+
+async def _ask_in_time(ask: Policy, request: PermissionRequest, host: Host, ms: float) -> Answer:
+    with trio.move_on_after(ms / 1000):
+        choice: Answer = await host.runtime.from_trio(ask, request)
+        await trio.lowlevel.checkpoint_if_cancelled()  # a plain function may have overrun
+        return choice
+    return request.deny()
 
 
 class Refusals(Rules):

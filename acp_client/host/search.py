@@ -14,11 +14,11 @@ from typing import Generic, TypeVar
 import attrs
 import trio
 
-from ..base.limits import Limits
+from ..engine.workspace import Workspace
 from ..errors import WatchdogTimeout
+from .context import Host
 from .disk import read_bytes
-from .threads import FileThreads
-from .workspace import Workspace, quoted
+from .workspace import quoted
 
 T = TypeVar("T")
 
@@ -49,11 +49,10 @@ class SearchResult(Generic[T]):
 
 
 async def glob(
+    host: Host,
     workspace: Workspace,
     pattern: str,
     *,
-    threads: FileThreads,
-    limits: Limits,
     max_matches: int = MAX_MATCHES,
 ) -> SearchResult[Path]:
     """Find the files that match a glob. One without a slash matches names at any depth."""
@@ -62,15 +61,16 @@ async def glob(
     def find(deadline: float) -> Iterator[Path]:
         return map(Path, _files(workspace, pattern, deadline))
 
-    return await _search(find, lambda path: path, workspace, threads, limits, max_matches)
+    return await host.runtime.on_trio(
+        _search, find, lambda path: path, workspace, host, max_matches
+    )
 
 
 async def grep(
+    host: Host,
     workspace: Workspace,
     pattern: str,
     *,
-    threads: FileThreads,
-    limits: Limits,
     glob: str | None = None,
     regex: bool = True,
     ignore_case: bool = False,
@@ -89,7 +89,7 @@ async def grep(
         # Most files have no match, and one pass over the whole text shows that.
         can_skim = not regex or not _NEEDS_LINES.search(source)
         for path in _files(workspace, glob, deadline):
-            text = _text(path, limits.max_file_bytes)
+            text = _text(path, host.limits.max_file_bytes)
             if can_skim and not may_match(search, text, deadline):
                 continue
             for number, line in enumerate(io.StringIO(text, newline="\n"), 1):
@@ -100,7 +100,9 @@ async def grep(
                     start = max(min(found.start() - 100, len(line) - _LONGEST_LINE), 0)
                     yield GrepMatch(Path(path), number, line[start : start + _LONGEST_LINE])
 
-    return await _search(find, lambda match: match.path, workspace, threads, limits, max_matches)
+    return await host.runtime.on_trio(
+        _search, find, lambda match: match.path, workspace, host, max_matches
+    )
 
 
 def _check_pattern(pattern: object, name: str) -> None:
@@ -136,14 +138,14 @@ async def _search(
     find: Callable[[float], Iterator[T]],
     path_of: Callable[[T], Path],
     workspace: Workspace,
-    threads: FileThreads,
-    limits: Limits,
+    host: Host,
     max_matches: int,
 ) -> SearchResult[T]:
     if type(max_matches) is not int:
         raise TypeError(f"max_matches must be an int, not {max_matches!r}.")
     if max_matches < 1:
         raise ValueError(f"max_matches must be at least 1, not {max_matches}.")
+    limits = host.limits
     deadline = time.monotonic() + min(limits.search_seconds, 1e6)
 
     def collect() -> SearchResult[T]:
@@ -162,7 +164,7 @@ async def _search(
         return SearchResult(matches, truncated, timed_out)
 
     with trio.move_on_after(limits.handler_seconds):
-        return await threads.run(collect)
+        return await host.threads.run(collect)
     raise WatchdogTimeout(
         f"The search of {quoted(workspace.cwd)} was given up after {limits.handler_seconds:g} s"
         " (Limits.handler_seconds). One of its folders may be on a mount that does not answer."

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 import trio
 
+from ..base.runtime import Runtime, resolved
 from ..base.text import excerpt
 from ..errors import AcpError
-from .permissions import detour
-from .workspace import resolved
 
 if TYPE_CHECKING:
     from ..models import AuthMethodTerminal
@@ -42,6 +41,7 @@ class SignInCommand:
     cwd: str | os.PathLike[str] | None
     added_args: list[str]
     added_env: Mapping[str, str] = attrs.field(repr=False)
+    _runtime: Runtime = attrs.field(repr=False, eq=False)
 
     @property
     def risky_variables(self) -> list[str]:
@@ -71,24 +71,26 @@ def _command(agent: StdioTransport, method: AuthMethodTerminal) -> tuple[list[st
 
 
 async def run_sign_in(
-    handler: SignInHandler, agent: StdioTransport, method: AuthMethodTerminal
+    runtime: Runtime, handler: SignInHandler, agent: StdioTransport, method: AuthMethodTerminal
 ) -> None:
     (argv, added), env = _command(agent, method), {**agent.environment, **method.env}
-    command = SignInCommand(method.name, argv, env, agent.cwd, added, method.env)
-    status: int = await resolved(handler(command))
+    command = SignInCommand(method.name, argv, env, agent.cwd, added, method.env, runtime)
+    status: int = await resolved(runtime.adapt(handler)(command))
     if type(status) is not int or status != 0:
         raise AcpError(f"Signing in with {excerpt(method.name)} ended with status {status!r}.")
 
 
 async def sign_in_here(command: SignInCommand) -> int:
     """Run the sign-in in this process's own terminal."""
-    if back := detour.get():
-        return int(await back(sign_in_here, command))
     if risky := command.risky_variables:
         raise AcpError(
             f"The agent wants its sign-in run with {excerpt(', '.join(risky))} changed. To allow "
             "that, pass a sign_in handler of your own that asks the user."
         )
+    return await command._runtime.on_trio(_run_here, command)
+
+
+async def _run_here(command: SignInCommand) -> int:
     # It stays in our process group, since only that group may read the terminal.
     finished = await trio.run_process(
         command.argv, stdin=None, env=command.env, cwd=command.cwd, check=False

@@ -1,4 +1,4 @@
-"""Serves the five `terminal/*` methods.
+"""Serves the five `terminal/*` methods, on trio.
 
 Each terminal has a task that starts it and, however that task ends, stops it. So no request that
 is cancelled, and no order of requests, can leave a command running.
@@ -7,23 +7,25 @@ is cancelled, and no order of requests, can leave a command running.
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
 import attrs
 import trio
 
 from ..base.limits import Limits
+from ..base.runtime import resolved
 from ..base.text import excerpt, printable
+from ..engine.workspace import Workspace
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, AgentNotStarted, RpcError
 from ..process.command import checked_argv, environment_for, shell_argv
 from ..process.tree import signal_name
 from ..rpc.handler import Handler
+from .context import Host
 from .gate import Gate
 from .local_terminals import LocalTerminals
 from .terminal import Terminal, TerminalOutput, Terminals, kept_bytes, wait_finished
-from .threads import FileThreads
-from .workspace import Workspace, WorkspaceOf, decode_params, quoted, resolved
+from .workspace import WorkspaceOf, decode_params, quoted, resolve
 
 __all__ = ["Terminal", "TerminalOutput", "TerminalService", "Terminals"]
 
@@ -53,13 +55,15 @@ class TerminalService:
         terminals: Literal[True] | Terminals,
         workspace_of: WorkspaceOf,
         tasks: trio.Nursery,
-        limits: Limits,
+        host: Host,
         environment: Mapping[str, str] | None = None,
         gate: Gate | None = None,
     ) -> None:
         self._gate = gate or Gate()
+        self._runtime, self._limits, self._threads = host.runtime, host.limits, host.threads
+        self._is_ours = terminals is True
         if terminals is True:
-            terminals = LocalTerminals(tasks, limits, environment, self._gate.sandbox)
+            terminals = LocalTerminals(tasks, host.limits, environment, self._gate.sandbox)
         elif self._gate.sandbox is not None:
             raise ValueError(
                 "A sandbox cannot confine commands that you run yourself. Pass terminals=True, or"
@@ -73,25 +77,27 @@ class TerminalService:
         self._runner = terminals
         self._workspace_of = workspace_of
         self._tasks = tasks
-        self._limits = limits
-        self._threads = FileThreads(limits)
         self._open: dict[str, dict[str, _Life]] = {}
         self._unstopped: set[_Life] = set()
         self._released: dict[tuple[str, str], Terminal] = {}
         self._closed = False
 
     def handlers(self) -> dict[str, Handler]:
+        def on_trio(method: Callable[..., Awaitable[object]], seconds: float) -> Handler:
+            run = self._runtime.on_trio
+            return Handler(lambda params: run(method, self._workspace_of(params), params), seconds)
+
         seconds = self._limits.handler_seconds
         return {
-            "terminal/create": Handler(self._create, seconds),
-            "terminal/output": Handler(self._output, seconds),
-            "terminal/wait_for_exit": Handler(self._wait_for_exit, math.inf),
-            "terminal/kill": Handler(self._kill, seconds),
-            "terminal/release": Handler(self._release, seconds),
+            "terminal/create": on_trio(self._create, seconds),
+            "terminal/output": on_trio(self._output, seconds),
+            "terminal/wait_for_exit": on_trio(self._wait_for_exit, math.inf),
+            "terminal/kill": on_trio(self._kill, seconds),
+            "terminal/release": on_trio(self._release, seconds),
         }
 
     def output(self, session_id: str, terminal_id: str) -> TerminalOutput | None:
-        """Return a terminal's output, safe to show. Recently released terminals have one too."""
+        """Return a terminal's output, safe to show, on any thread. A released one has it too."""
         life = self._open.get(session_id, {}).get(terminal_id)
         terminal = life.terminal if life else self._released.get((session_id, terminal_id))
         if terminal is None:
@@ -99,26 +105,28 @@ class TerminalService:
         output = terminal.output()
         return attrs.evolve(output, text=printable(output.text))
 
-    async def release_session(self, session_id: str) -> None:
-        """Release all of a session's terminals, and wait until they have stopped."""
-        await self._release_all([session_id])
+    def release_all(self, session_id: str) -> None:
+        """Void a session's terminals, and begin to stop them."""
+        for life in list(self._open.get(session_id, {}).values()):
+            self._retire(life)
 
     async def aclose(self) -> None:
-        """Release every terminal, and refuse new ones."""
+        """Release every terminal, refuse new ones, and wait until all have stopped."""
         self._closed = True
-        await self._release_all([*self._open, *(x.terminal.session_id for x in self._unstopped)])
-
-    async def _release_all(self, session_ids: list[str]) -> None:
-        sessions = set(session_ids)
-        for session_id in sessions:
-            for life in list(self._open.get(session_id, {}).values()):
-                self._retire(life)
+        for session_id in list(self._open):
+            self.release_all(session_id)
         with trio.CancelScope(shield=True):
-            for life in [x for x in self._unstopped if x.terminal.session_id in sessions]:
+            for life in list(self._unstopped):
                 await life.stopped.wait()
 
-    async def _create(self, params: Any) -> dict[str, str]:
-        workspace = self._workspace_of(params)
+    def _tell_runner(self, method: Any, terminal: Terminal) -> Awaitable[object]:
+        if self._is_ours:
+            return resolved(method(terminal))
+        # If `stop` overtook a cancelled `start`, it would find nothing, and the command run on.
+        seconds = self._limits.exit_seconds if method == self._runner.start else 0
+        return self._runtime.from_trio(method, terminal, settle_seconds=seconds)
+
+    async def _create(self, workspace: Workspace, params: Any) -> dict[str, str]:
         terminal = _requested(params, workspace, self._limits)
         if self._closed:
             raise RpcError(INTERNAL_ERROR, "The client is closing.")
@@ -149,7 +157,7 @@ class TerminalService:
                 with self._gate.noting(workspace):
                     await self._threads.run(_locate, terminal, workspace, self._gate)
                 begun = True
-                await resolved(self._runner.start(terminal))
+                await self._tell_runner(self._runner.start, terminal)
                 life.started.set()
                 await trio.sleep_forever()
         except Exception as error:
@@ -168,33 +176,32 @@ class TerminalService:
         limits = self._limits
         with trio.move_on_after(limits.exit_seconds + limits.terminate_seconds, shield=True):
             try:
-                await resolved(self._runner.stop(terminal))
+                await self._tell_runner(self._runner.stop, terminal)
             except Exception:
                 logger.exception("Stopping terminal %s failed.", terminal.id)
             with trio.move_on_after(limits.exit_status_seconds):
                 await wait_finished(terminal, math.inf)
 
-    def _find(self, params: Any) -> tuple[Workspace, _Life]:
-        workspace = self._workspace_of(params)
+    def _find(self, workspace: Workspace, params: Any) -> _Life:
         terminal_id = params.get("terminalId")
         if not isinstance(terminal_id, str):
             raise RpcError(INVALID_PARAMS, "Invalid params: terminalId must be a string.")
         if life := self._open.get(workspace.session_id, {}).get(terminal_id):
-            return workspace, life
+            return life
         raise RpcError(
             NOT_FOUND,
             f"This session has no terminal {excerpt(terminal_id)!r}. It may have been released.",
         )
 
-    def _output(self, params: Any) -> dict[str, Any]:
-        output = self._find(params)[1].terminal.output()
+    async def _output(self, workspace: Workspace, params: Any) -> dict[str, Any]:
+        output = self._find(workspace, params).terminal.output()
         result: dict[str, Any] = {"output": output.text, "truncated": output.truncated}
         if not output.running:
             result["exitStatus"] = _exit_status(output.returncode)
         return result
 
-    async def _wait_for_exit(self, params: Any) -> dict[str, Any]:
-        workspace, life = self._find(params)
+    async def _wait_for_exit(self, workspace: Workspace, params: Any) -> dict[str, Any]:
+        life = self._find(workspace, params)
         seconds = max(self._limits.terminal_silence_seconds, workspace.tool_timeout_seconds)
         if not await wait_finished(life.terminal, seconds):
             logger.warning(
@@ -206,12 +213,12 @@ class TerminalService:
             await life.stop()
         return _exit_status(life.terminal.output().returncode)
 
-    async def _kill(self, params: Any) -> dict[str, Any]:
-        await self._find(params)[1].stop()
+    async def _kill(self, workspace: Workspace, params: Any) -> dict[str, Any]:
+        await self._find(workspace, params).stop()
         return {}
 
-    async def _release(self, params: Any) -> dict[str, Any]:
-        _, life = self._find(params)
+    async def _release(self, workspace: Workspace, params: Any) -> dict[str, Any]:
+        life = self._find(workspace, params)
         self._retire(life)
         await life.stopped.wait()
         return {}
@@ -258,7 +265,7 @@ def _requested(params: Any, workspace: Workspace, limits: Limits) -> Terminal:
 
 def _locate(terminal: Terminal, workspace: Workspace, gate: Gate) -> None:
     """Check the folder and the rules, and give a shell to a lone `command` that names no file."""
-    terminal.cwd = workspace.resolve(terminal.cwd)
+    terminal.cwd = resolve(workspace, terminal.cwd)
     if not os.path.isdir(terminal.cwd):
         raise RpcError(NOT_FOUND, f"Cannot run in {quoted(terminal.cwd)}: there is no such folder.")
     command, *args = terminal.argv

@@ -1,16 +1,14 @@
-"""The folders that a session may use, and the one check that holds a path to them."""
+"""The one check that holds a path to the folders that a session may use."""
 
-import inspect
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import attrs
-
 from ..base.text import excerpt
+from ..engine.workspace import Workspace
 from ..errors import INVALID_PARAMS, RpcError
 
 T = TypeVar("T")
@@ -18,33 +16,24 @@ T = TypeVar("T")
 _LONGEST_PATH = 32_767
 
 
-@attrs.define(eq=False)
-class Workspace:
-    """One session's part of the disk: its `roots`, with `cwd` among them. All are real paths."""
+def resolve(workspace: Workspace, path: str | os.PathLike[str]) -> Path:
+    """Return the real form of `path`, which need not exist, or refuse it with `RpcError`.
 
-    session_id: str
-    cwd: Path
-    roots: tuple[Path, ...]
-    tool_timeout_seconds: float = 0
-
-    def resolve(self, path: str | os.PathLike[str]) -> Path:
-        """Return the real form of `path`, which need not exist, or refuse it with `RpcError`.
-
-        Links can change, so call this just before each use. It blocks: call it on a thread.
-        """
-        real = real_path(os.path.join(self.cwd, path))
-        roots = self.roots
-        if real is not None:
-            inside = os.path.normcase(os.path.join(real, ""))
-            if any(inside.startswith(os.path.normcase(os.path.join(root, ""))) for root in roots):
-                return Path(real)
-        # One answer for every cause, so that it tells nothing about what lies outside.
-        raise RpcError(
-            INVALID_PARAMS,
-            f"{quoted(path)} is outside the session's folders, or cannot be resolved."
-            f" Use a path in {' or '.join(map(quoted, roots))}.",
-            {"errorKind": "path_outside_workspace"},  # Qwen Code knows the refusal by this
-        )
+    Links can change, so call this just before each use. It blocks: call it on a thread.
+    """
+    real = real_path(os.path.join(workspace.cwd, path))
+    roots = workspace.roots
+    if real is not None:
+        inside = os.path.normcase(os.path.join(real, ""))
+        if any(inside.startswith(os.path.normcase(os.path.join(root, ""))) for root in roots):
+            return Path(real)
+    # One answer for every cause, so that it tells nothing about what lies outside.
+    raise RpcError(
+        INVALID_PARAMS,
+        f"{quoted(path)} is outside the session's folders, or cannot be resolved."
+        f" Use a path in {' or '.join(map(quoted, roots))}.",
+        {"errorKind": "path_outside_workspace"},  # Qwen Code knows the refusal by this
+    )
 
 
 WorkspaceOf = Callable[[Any], Workspace]
@@ -82,8 +71,3 @@ def decode_params(cls: type[T], params: Any) -> T:
         return decode(cls, params)
     except DecodeError as error:
         raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
-
-
-async def resolved(result: T | Awaitable[T]) -> T:
-    """Return what a function gave, whether it was plain or async."""
-    return await result if inspect.isawaitable(result) else result

@@ -5,21 +5,24 @@ An outcome keeps its place until it is read, so memory does not grow with the in
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import attrs
-import trio
 
-from ..options import SessionOptions, StrPath
-from .background import Background
+from ..api.home import at_home, leaves
+from ..api.options import SessionOptions, StrPath
+from ..api.stream import Reader
+from ..base.runtime import Runtime, Tasks, resolved
 
 if TYPE_CHECKING:
-    from ..prompt import Prompt
+    from ..protocol.prompt import Prompt
     from ..state.result import TurnResult
 
 Prompts: TypeAlias = "Iterable[Prompt | Task] | AsyncIterable[Prompt | Task]"
+
+_END = object()
 
 
 @attrs.frozen
@@ -47,88 +50,86 @@ class Outcome:
     """None if no session was set up. Then the prompt was not sent, and is safe to run again."""
 
 
-class Outcomes:
-    """For `async with`, then `async for`. Leaving the block early cancels what is running."""
+class Outcomes(Reader[Outcome]):
+    """The outcomes of `map`, as they come. Leaving the block early cancels what is running."""
 
     def __init__(
         self,
+        runtime: Runtime,
         prompts: Prompts,
         concurrency: int,
         run: Callable[[Outcome], Awaitable[TurnResult]],
         check_open: Callable[[], None],
     ) -> None:
+        self._runtime = runtime
         self._prompts = prompts
         self._run = run
         self._check_open = check_open
-        self._places = trio.Semaphore(concurrency)
-        self._background: Background | None = None
-        self._count = 0
-        self._running = 0
-        self._feeding = True
+        self._room = concurrency
+        self._tasks = Tasks(runtime)
+        self._count = self._running = 0
+        self._entered = self._feeding = False
         self._error: BaseException | None = None
         self._finished: list[Outcome] = []
-        self._taken: list[Outcome] = []  # reversed, to pop from the end
-        self._changed = trio.lowlevel.ParkingLot()
+        self._taken = []
+        self._changed = runtime.waiter()
 
+    @at_home
     async def __aenter__(self) -> Self:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if self._background is not None:
+        await self._runtime.check_cancelled()
+        if self._entered:
             raise RuntimeError("These prompts were run already. Call pool.map() again for more.")
         self._check_open()
-        self._background = Background()
-        self._background.start(self._feed)
+        self._entered = self._feeding = True
+        self._tasks.start(self._feed)
         return self
 
-    @trio.lowlevel.enable_ki_protection
+    @leaves
     async def __aexit__(self, *exc_info: object) -> None:
-        assert self._background is not None
-        await self._background.aclose()
-        self._feeding, self._running = False, 0
-        self._changed.unpark_all()
+        await self._tasks.aclose()
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Outcome:
-        if self._background is None:
+    @at_home
+    async def _fill(self) -> None:
+        if not self._entered:
             raise RuntimeError("Begin first: `async with pool.map(...) as outcomes:`.")
-        await trio.lowlevel.checkpoint()
-        while not self._taken:
-            if self._finished:
-                self._taken, self._finished = self._finished[::-1], []
-                for _ in self._taken:
-                    self._places.release()
-            elif self._feeding or self._running:
-                await self._changed.park()
-            else:
-                raise self._error or StopAsyncIteration
-        return self._taken.pop()
+        await self._runtime.checkpoint()
+        while not self._finished and (self._feeding or self._running):
+            await self._changed.wait()
+        if not self._finished and self._error is not None:
+            raise self._error
+        self._room += len(self._finished)
+        self._taken[:0], self._finished = self._finished[::-1], []
+        self._is_over = not self._taken
+        self._changed.wake()
 
     async def _feed(self) -> None:
+        prompts = self._prompts
         try:
-            await self._places.acquire()
-            if isinstance(self._prompts, AsyncIterable):
-                async for prompt in self._prompts:
-                    await self._begin(prompt)
+            pull: Callable[[], Any]
+            if isinstance(prompts, AsyncIterable):
+                pull = partial(anext, aiter(prompts), _END)
             else:
-                for prompt in self._prompts:
-                    await self._begin(prompt)
-        except trio.Cancelled:
+                pull = partial(next, iter(prompts), _END)
+                # A lazy input is the user's code, and so runs where handlers do.
+                pull = pull if isinstance(prompts, Collection) else self._runtime.adapt(pull)
+            while (prompt := await resolved(pull())) is not _END:
+                await self._begin(prompt)
+        except self._runtime.Cancelled:
             raise
         except BaseException as error:  # for the reader, after the outcomes that are still due
             self._error = error
         finally:
             self._feeding = False
-            self._changed.unpark_all()
+            self._changed.wake()
 
     async def _begin(self, prompt: Prompt | Task) -> None:
         """Start on `prompt`, and wait for room for the next before that is taken."""
-        assert self._background is not None
         outcome = Outcome(self._count, prompt if isinstance(prompt, Task) else Task(prompt))
         self._count += 1
         self._running += 1
-        self._background.start(partial(self._settle, outcome))
-        await self._places.acquire()
+        self._room -= 1
+        self._tasks.start(partial(self._settle, outcome))
+        await self._runtime.wait(self._changed, lambda: self._room)
         self._check_open()
 
     async def _settle(self, outcome: Outcome) -> None:
@@ -136,6 +137,7 @@ class Outcomes:
             outcome.result = await self._run(outcome)
         except Exception as error:
             outcome.error = error
-        self._running -= 1
+        finally:
+            self._running -= 1
+            self._changed.wake()
         self._finished.append(outcome)
-        self._changed.unpark_all()

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-import trio
-
+from ..api.connect import Opening
+from ..api.home import Closable, at_home, leaves
+from ..api.options import ClientOptions, SessionOptions, StrPath
 from ..base.limits import Limits
+from ..base.runtime import Runtime, Tasks
 from ..base.timeouts import Timeouts, check_names, timers_in
 from ..errors import AgentNotStarted
-from ..options import ClientOptions, SessionOptions, StrPath
-from .background import Background
-from .lease import Acquire, Lease, enclosing_member, prepared
+from ..runtime.trio_runtime import TrioRuntime
+from .candidates import AgentSource, Candidates, Fallback
+from .lease import Acquire, Lease, enclosing_agent, prepared
 from .outcomes import Outcome, Outcomes, Prompts, Task
-from .roster import AgentSource, Fallback, Roster
 from .session import PooledSession, with_model
-from .slot import Member, Slot, Terms
+from .supervisor import PooledAgent, Shared, Supervisor
 
 if TYPE_CHECKING:
-    from ..client import Client
-    from ..prompt import Prompt
-    from ..session import Session
+    from ..api.client import Client
+    from ..api.session import Session
+    from ..protocol.prompt import Prompt
     from ..state.result import TurnResult
 
 
@@ -34,18 +36,29 @@ class PoolOptions(ClientOptions, total=False):
     backoff_ms: int
 
 
-def open_pool(
-    agent: AgentSource, **options: Unpack[PoolOptions]
-) -> AbstractAsyncContextManager[Pool]:
+def open_pool(agent: AgentSource, **options: Unpack[PoolOptions]) -> Opening[Pool]:
     """Start an agent, and up to `size` of them as work comes. Leaving the block stops them all."""
+    return pool_on(TrioRuntime(), agent, options)
+
+
+def pool_on(runtime: Runtime, agent: AgentSource, options: PoolOptions) -> Opening[Pool]:
     check_names("open_pool", options, PoolOptions)
     rest: Any = dict(options)
     size = _check_count("size", rest.pop("size", 1), 1)
     max_restarts = _check_count("max_restarts", rest.pop("max_restarts", 10), 0)
     backoff_ms = _check_count("backoff_ms", rest.pop("backoff_ms", 100), 0)
-    roster = Roster(agent, rest.pop("fallbacks", None), rest)
+    candidates = Candidates(runtime, agent, rest.pop("fallbacks", None), rest)
     grace = (options.get("limits") or Limits()).cancel_grace_seconds
-    return Pool(Terms(roster, Background(), max_restarts, backoff_ms / 1000, grace), size)
+
+    async def start() -> Pool:
+        tasks = Tasks(runtime, copy_context())
+        first = Supervisor(
+            Shared(candidates, runtime, tasks, max_restarts, backoff_ms / 1000, grace)
+        )
+        await first.start()
+        return Pool(first, size)
+
+    return Opening(runtime, start)
 
 
 def _check_count(option: str, value: object, least: int) -> int:
@@ -56,27 +69,12 @@ def _check_count(option: str, value: object, least: int) -> int:
     return value
 
 
-class Pool:
-    """Made by `open_pool`."""
+class PoolView:
+    """The part that never waits, and so is the same under `sync`."""
 
-    def __init__(self, terms: Terms, size: int) -> None:
-        self._terms = terms
-        self._size = size
-        self._slots: list[Slot] = []
-
-    async def __aenter__(self) -> Self:
-        if self._slots:
-            raise RuntimeError("This was opened already. Make the call again for another pool.")
-        self._slots.append(Slot(self._terms))
-        await self._slots[0].start()
-        return self
-
-    @trio.lowlevel.enable_ki_protection
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
-
-    def __repr__(self) -> str:
-        return f"<Pool of {self._size}>"
+    _shared: Shared
+    _size: int
+    _supervisors: list[Supervisor]
 
     @property
     def size(self) -> int:
@@ -84,23 +82,37 @@ class Pool:
 
     @property
     def closed(self) -> bool:
-        return self._terms.background.closed
-
-    @property
-    def clients(self) -> list[Client]:
-        """The agents that are taking work now. To use one, take a lease."""
-        members = [slot.member for slot in self._slots]
-        return [member.client for member in members if member and not member.client.closed]
+        return self._shared.tasks.closed
 
     @property
     def restarts(self) -> int:
         """How many agents were started in the place of broken ones."""
-        return sum(max(slot.starts - 1, 0) for slot in self._slots)
+        return sum(max(supervisor.starts - 1, 0) for supervisor in self._supervisors)
+
+
+class Pool(PoolView, Closable):
+    """Made by `open_pool`."""
+
+    def __init__(self, first: Supervisor, size: int) -> None:
+        self._runtime = first.shared.runtime
+        self._shared = first.shared
+        self._size = size
+        self._supervisors = [first]
+
+    def __repr__(self) -> str:
+        return f"<Pool of {self._size}>"
+
+    @property
+    def clients(self) -> list[Client]:
+        """The agents that are taking work now. To use one, take a lease."""
+        agents = [supervisor.agent for supervisor in self._supervisors]
+        return [agent.client for agent in agents if agent and not agent.client.closed]
 
     def lease(self) -> AbstractAsyncContextManager[Client]:
         """Borrow the least busy agent's client. Leases and prompts inside the block share it."""
-        return Lease(self._terms, self._acquire_nested)
+        return Lease(self._shared, self._acquire_nested)
 
+    @at_home
     async def new_session(
         self,
         cwd: StrPath | None = None,
@@ -110,9 +122,10 @@ class Pool:
     ) -> PooledSession:
         """Start a conversation that is resumed or loaded if its agent is replaced."""
         set_up = partial(_set_up, cwd, model, options)
-        async with prepared(self._terms, self._acquire_nested, set_up) as (member, session):
-            return PooledSession(member, session, cwd, model, options)
+        async with prepared(self._shared, self._acquire_nested, set_up) as (agent, session):
+            return PooledSession(agent, session, cwd, model, options)
 
+    @at_home
     async def prompt(
         self,
         prompt: Prompt,
@@ -148,12 +161,17 @@ class Pool:
         Timeouts().for_call(timers_in(options))
         count = self._size if concurrency is None else _check_count("concurrency", concurrency, 1)
         run = partial(self._run, self._acquire, cwd, model, options)
-        return Outcomes(prompts, count, run, self._terms.check_open)
+        return Outcomes(self._runtime, prompts, count, run, self._shared.check_open)
 
-    @trio.lowlevel.enable_ki_protection
+    @leaves
     async def aclose(self) -> None:
         """Reject what is pending and stop every agent. It finishes even if it is cancelled."""
-        await self._terms.background.aclose()
+        self._shared.tasks.close()
+        for client in list(self._shared.running):
+            self._shared.tasks.start(client.aclose)
+        for supervisor in self._supervisors:
+            supervisor.changed.wake()
+        await self._shared.tasks.aclose()
 
     async def _run(
         self,
@@ -168,38 +186,40 @@ class Pool:
         if task.mode:
             options["mode"] = task.mode
         set_up = partial(_set_up, task.cwd or cwd, task.model or model, options)
-        async with prepared(self._terms, acquire, set_up) as (member, session):
+        async with prepared(self._shared, acquire, set_up) as (agent, session):
             outcome.session_id = session.id
             try:
                 return await session.prompt(task.prompt)
             finally:
-                member.discard(session)
+                agent.discard(session)
 
-    async def _acquire_nested(self) -> Member:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self._terms.check_open()
-        if (member := enclosing_member(self._terms)) is None:
+    async def _acquire_nested(self) -> PooledAgent:
+        await self._runtime.check_cancelled()
+        self._shared.check_open()
+        if (agent := enclosing_agent(self._shared)) is None:
             return await self._acquire()
-        member.leases += 1
-        return member
+        agent.leases += 1
+        return agent
 
-    async def _acquire(self) -> Member:
-        slots = self._slots
-        best = min(slots, key=Slot.preference)
+    async def _acquire(self) -> PooledAgent:
+        supervisors = self._supervisors
+        best = min(supervisors, key=Supervisor.preference)
         if (
-            len(slots) < self._size
-            and (fresh := Slot(self._terms)).preference() < best.preference()
+            len(supervisors) < self._size
+            and (fresh := Supervisor(self._shared)).preference() < best.preference()
         ):
-            slots.append(best := fresh)
+            supervisors.append(best := fresh)
         try:
             return await best.lease()
         except AgentNotStarted:
-            if not (filled := [slot for slot in slots if slot.member is not None]):
+            if not (
+                filled := [supervisor for supervisor in supervisors if supervisor.agent is not None]
+            ):
                 raise
-        return await min(filled, key=Slot.preference).lease()
+        return await min(filled, key=Supervisor.preference).lease()
 
 
 async def _set_up(
-    cwd: StrPath | None, model: str | None, options: SessionOptions, member: Member
+    cwd: StrPath | None, model: str | None, options: SessionOptions, agent: PooledAgent
 ) -> Session:
-    return await with_model(member, await member.new_session(cwd, options), model)
+    return await with_model(agent, await agent.new_session(cwd, options), model)

@@ -12,9 +12,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..base.paths import StrPath as StrPath
 from ..base.text import excerpt
-
-StrPath = str | os.PathLike[str]
 
 # Without these a program cannot find other programs, its own files or, on Windows, the network.
 _ESSENTIAL = re.compile(

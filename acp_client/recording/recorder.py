@@ -20,15 +20,6 @@ from .streamed import StreamedText, as_one_chunk
 logger = logging.getLogger("acp_client")
 
 
-def _now() -> float:
-    import trio
-
-    try:
-        return trio.current_time()
-    except RuntimeError:
-        return time.monotonic()
-
-
 class Recorder:
     """`mask` hides the secrets that the connection knows of, and `now` is its clock."""
 
@@ -38,7 +29,7 @@ class Recorder:
         *,
         mask: Callable[[str], str] = str,
         append: bool = False,
-        now: Callable[[], float] = _now,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
         path = os.path.expanduser(path)
         self._now = now
@@ -82,12 +73,6 @@ class Recorder:
         for file in filter(None, (self._file, self._editor)):
             with contextlib.suppress(OSError):  # a failed write has been logged
                 file.close()
-
-    def tap(self, direction: Direction, line: bytes) -> None:
-        self.write(direction, [line + b"\n"])
-
-    async def aclose(self) -> None:
-        self.close()
 
     def _add(self, data: bytes, agents: bytes = b"") -> None:
         """Write `data`. `agents` has what the agent said in it."""

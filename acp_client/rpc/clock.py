@@ -30,7 +30,7 @@ class Wait:
     """Whether only traffic for `key` and its children counts."""
     excusable = False
     """Whether the grace after a late wake applies to its deadline too."""
-    started_at = 0.0
+    started_at = _deadline_at = 0.0
     _entry: list[Any] | None = None  # its place in the heap, while the clock has it
 
     def owed_since(self) -> float:
@@ -76,11 +76,17 @@ class _Scope:
 
 
 class Clock:
-    def __init__(self, late_seconds: float, grace_seconds: float) -> None:
-        self.parents: dict[Hashable, Hashable] = {}
-        """Traffic and holds of a key count for its ancestors too. Must have no cycle."""
+    """Traffic and holds of a key count for its ancestors too. `parent_of` must have no cycle."""
+
+    def __init__(
+        self,
+        late_seconds: float,
+        grace_seconds: float,
+        parent_of: Callable[[Hashable], Hashable] = lambda key: None,
+    ) -> None:
         self.selective = 0
         """How many waits count only their own traffic, and so need `heard_from`."""
+        self._parent_of = parent_of
         self._late_seconds = late_seconds
         self._grace_seconds = grace_seconds
         self._all = _Scope()
@@ -93,20 +99,17 @@ class Clock:
         self._grace_until = -math.inf
         self._grace_spent = False
 
-    @property
-    def heard_at(self) -> float:
-        return self._all.heard_at
-
-    def add(self, wait: Wait, now: float) -> float:
-        """Start `wait`, and return when it must first be looked at."""
+    def add(self, wait: Wait, now: float, since: float | None = None) -> float:
+        """Start `wait`, and return when to look at it first. Its deadline counts from `since`."""
         wait.started_at = now
+        wait._deadline_at = (now if since is None else since) + wait.deadline
         self._enter(wait.key)
         self._live += 1
         self.selective += wait.own_traffic
         if len(self._heap) > 2 * self._live + 16:
             self._heap = [entry for entry in self._heap if entry[2] is not None]
             heapq.heapify(self._heap)
-        look_at = now + min(wait.silence, wait.deadline)
+        look_at = min(now + wait.silence, wait._deadline_at)
         self._schedule(wait, look_at)
         return look_at
 
@@ -146,7 +149,7 @@ class Clock:
     def lineage(self, key: Hashable) -> Iterator[Hashable]:
         """Yield `key`, then its ancestors."""
         yield key
-        while (key := self.parents.get(key)) is not None:
+        while (key := self._parent_of(key)) is not None:
             yield key
 
     def next_look(self) -> float:
@@ -161,7 +164,7 @@ class Clock:
             self._grace_until = now + self._grace_seconds
         while self.next_look() <= now:
             wait = heapq.heappop(self._heap)[2]
-            deadline_at = wait.started_at + wait.deadline
+            deadline_at = wait._deadline_at
             silent_at = self._silent_at(wait, now)
             if silent_at <= now < self._grace_until:
                 silent_at = self._grace_until

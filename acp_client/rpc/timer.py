@@ -1,34 +1,28 @@
-"""Runs the clock on trio's time: one task sleeps until the next look."""
+"""Runs the clock on the driver's time, with one alarm for all of its waits."""
 
 import math
-from collections.abc import Callable
 
-import trio
-
-from ..base.limits import Limits
 from .clock import Clock, Wait
+from .wire import Wire
 
 
 class Timer:
-    def __init__(self, limits: Limits) -> None:
-        self.clock = Clock(limits.late_wake_seconds, limits.wake_grace_seconds)
-        self.stop = self.clock.remove
-        self._sleep = trio.CancelScope()
-        self._wake_at = math.inf
+    def __init__(self, clock: Clock, wire: Wire) -> None:
+        self.clock = clock
+        self.now = wire.runtime.now
+        self.stop = clock.remove
+        self.wake_at = math.inf
+        self._wire = wire
 
-    def start(self, wait: Wait) -> None:
-        look_at = self.clock.add(wait, trio.current_time())
+    def start(self, wait: Wait, since: float | None = None) -> None:
+        look_at = self.clock.add(wait, self.now(), since)
         # Waking for a wait that has gone is harmless, and cheaper than moving the alarm each time.
-        if look_at < self._wake_at:
-            self._sleep.deadline = self._wake_at = look_at
+        if look_at < self.wake_at:
+            self.wake_at = look_at
+            self._wire.wake_at(look_at)
 
-    async def run(self, catch_up: Callable[[], None]) -> None:
-        """`catch_up` does the I/O that is ready, so that our own delay is not taken for silence."""
-        while True:
-            self._wake_at = self.clock.next_look()
-            with trio.CancelScope(deadline=self._wake_at) as self._sleep:
-                await trio.sleep_forever()
-            now = trio.current_time()
-            catch_up()
-            for wait, reason in self.clock.expired(now):
-                wait.expire(reason)
+    def tick(self, now: float) -> None:
+        for wait, reason in self.clock.expired(now):
+            wait.expire(reason)
+        self.wake_at = self.clock.next_look()
+        self._wire.wake_at(self.wake_at)

@@ -1,28 +1,35 @@
 """The whole interface for blocking code: `with` for `async with`, and `for` for `async for`.
 
-Any thread may call anything. Handlers run on threads of their own, and may call back in.
+Any thread may call anything. Handlers run on threads of the library, may block, and may call back.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Unpack
 
-from .. import connect as _core, pool as _core_pool
-from ..bridge.handlers import carried
-from ..bridge.views import Entry
-from ..options import Agent, ClientOptions, ConnectionOptions, SessionOptions
-from ..pool.roster import AgentSource
-from ._calls import Block, ThreadBridge, cancellation
-from ._client import Client, Connection, Session, Turn, Updates
-from ._pool import Outcomes, Pool, PooledSession
+from ..api.connect import client_on, connection_on
+from ..api.options import Agent, ClientOptions, ConnectionOptions, SessionOptions
+from ..base.lazy import lazy_namespace
+from ..runtime.handler_call import HandlerCall
+from ..runtime.thread_runtime import thread_runtime
+from .client import Client, Connection, Events, Session, Turn, Updates
+from .facade import Block
 
 if TYPE_CHECKING:
-    from ..prompt import Prompt
+    from concurrent.futures import Future
+
+    from ..pool import AgentSource, PoolOptions
+    from ..protocol.prompt import Prompt
     from ..state.result import TurnResult
+    from .pool import Outcomes, Pool, PooledSession
+else:
+    _POOL = dict.fromkeys(("Outcomes", "Pool", "PooledSession"), "pool")
+    __getattr__, __dir__ = lazy_namespace(globals(), _POOL)
 
 __all__ = [
     "Client",
     "Connection",
+    "Events",
     "Outcomes",
     "Pool",
     "PooledSession",
@@ -41,26 +48,23 @@ __all__ = [
 
 def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Block[Client]:
     """Start or reach an agent and initialize it. Leaving the block stops it."""
-    bridge = ThreadBridge()
-    opening = _core.open_client(agent, **carried(bridge, options))
-    return Block(bridge, Entry(opening, holds=True), Client)
+    return Block(loop := thread_runtime(), client_on(loop, agent, options), Client._of)
 
 
 def open_connection(agent: Agent, **options: Unpack[ConnectionOptions]) -> Block[Connection]:
     """Start or reach an agent, and send it nothing. Only `handlers=` can miss no message."""
-    bridge = ThreadBridge()
-    opening = _core.open_connection(agent, **carried(bridge, options))
-    return Block(bridge, Entry(opening, holds=True), Connection)
+    return Block(loop := thread_runtime(), connection_on(loop, agent, options), Connection._of)
 
 
-def open_pool(agent: AgentSource, **options: Unpack[_core_pool.PoolOptions]) -> Block[Pool]:
+def open_pool(agent: AgentSource, **options: Unpack[PoolOptions]) -> Block[Pool]:
     """Start an agent, and up to `size` of them as work comes. Leaving the block stops them all."""
-    bridge = ThreadBridge()
-    opening = _core_pool.open_pool(agent, **carried(bridge, options))
-    return Block(bridge, Entry(opening, holds=True), Pool)
+    from ..pool.pool import pool_on
+    from .pool import Pool
+
+    return Block(loop := thread_runtime(), pool_on(loop, agent, options), Pool._of)
 
 
-def connect_pool(agent: AgentSource, **options: Unpack[_core_pool.PoolOptions]) -> Pool:
+def connect_pool(agent: AgentSource, **options: Unpack[PoolOptions]) -> Pool:
     """Like `open_pool`, for code that cannot hold a block. Call `close()` when done."""
     return open_pool(agent, **options).__enter__()
 
@@ -83,3 +87,13 @@ def run(
     """
     with open_client(agent, **options) as client:
         return client.new_session(**(session or {})).prompt(prompt)
+
+
+def cancellation() -> Future[None]:
+    """In a handler: return a future that becomes done if the handler's request is cancelled.
+
+    A thread cannot be stopped, so a dialog uses this to close itself. Its answer is then ignored.
+    """
+    if (call := HandlerCall.current()) is None:
+        raise RuntimeError("cancellation() works only in a handler, on its own thread.")
+    return call.cancellation()

@@ -17,6 +17,7 @@ class Transport(ABC):
 
     secrets: Set[str] = frozenset()
     """Credentials given to this transport, to be masked in logs, errors and recordings."""
+    stderr_mark = 0
     unresponsive = False
     """Set before `aclose` if the peer never answered, and so need not be given time to leave."""
 
@@ -57,6 +58,13 @@ class Transport(ABC):
         Also called after a `start` that failed or was cancelled.
         """
 
+    async def catch_up(self) -> None:  # noqa: B027
+        """Take in what waits below, so that `read_nowait` has it before silence is declared."""
+
+    def stderr_since(self, mark: int) -> str:
+        """Return what the agent has logged since `stderr_mark` had this value."""
+        return ""
+
     async def wait_ended(self) -> None:
         """Wait until no more input can come, if that can be known without reading what has."""
         await trio.sleep_forever()
@@ -64,3 +72,12 @@ class Transport(ABC):
     def describe(self) -> str:
         """Say, in printable sentences for an error message, how the other side is doing."""
         return ""
+
+
+class Pipes(Transport):
+    """A transport that another loop may watch, read and write by itself, between `start` and
+    `aclose`. Its reads and writes then come from that loop's thread."""
+
+    descriptors: tuple[int, int]
+    """The one to write to, and the one to read from."""
+    output_has_ended = False

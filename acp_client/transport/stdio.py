@@ -5,6 +5,7 @@ to trio. All that the agent wrote is delivered, however late it is read.
 """
 
 import sys
+from contextlib import suppress
 from typing import IO
 
 import trio
@@ -12,6 +13,7 @@ import trio
 from ..errors import ConnectionClosed
 from ..process.pipes import Pipe
 from .agent_process import AgentProcess
+from .base import Pipes
 
 if sys.platform == "win32":
     from .stdio_threads import ThreadedStdio
@@ -21,30 +23,32 @@ if sys.platform == "win32":
 
 else:
 
-    class StdioTransport(AgentProcess):
+    class StdioTransport(AgentProcess, Pipes):
         """Runs `argv` in `cwd`, with `env` laid over our environment or only its essentials."""
 
         _ending: ConnectionClosed | None = None
-        _last_output = b""
 
         def read_nowait(self) -> bytes:
             if self._ending is None:
                 data = self._stdout.read()
                 if data:
                     return data
-                if data is not None:
-                    self._stdout.close()
-                    self._note_end_of_stdout()
+                if data is not None and not self.output_has_ended:
+                    self.output_has_ended = True
+                    with suppress(trio.RunFinishedError):
+                        self._token.run_sync_soon(self._note_end_of_stdout)
                 return b""
-            if data := self._last_output:
-                self._last_output = b""
-                return data
+            if not self.output_has_ended:
+                # Whatever is written after this comes from a grandchild, and may never stop.
+                self.output_has_ended = True
+                if data := self._stdout.read_waiting():
+                    return data
             raise self._ending
 
         async def wait_readable(self) -> None:
             if self._ending is not None:
                 await trio.lowlevel.checkpoint()
-            elif self._stdout.fd < 0:
+            elif self.output_has_ended:
                 await self._ended.wait()
             else:
                 try:  # noqa: SIM105 - suppress() would cost three calls for each wait
@@ -70,6 +74,8 @@ else:
         def _attach(self, stdin: IO[bytes], stdout: IO[bytes]) -> tuple[Pipe, Pipe]:
             self._ended = trio.Event()
             self._stdin, self._stdout = Pipe(stdin), Pipe(stdout)
+            self._token = trio.lowlevel.current_trio_token()
+            self.descriptors = self._stdin.fd, self._stdout.fd
             return self._stdin, self._stdout
 
         async def _discard_stdout(self) -> None:
@@ -80,8 +86,6 @@ else:
         def _end(self, error: ConnectionClosed) -> None:
             if self._ending is None:
                 self._ending = error
-                # Whatever is written after this comes from a grandchild, and may never stop.
-                self._last_output = self._stdout.read_waiting()
                 self._ended.set()
                 self._stdin.wake()
                 self._stdout.wake()

@@ -10,7 +10,7 @@ from acp_client import ConfigError, load_config, open_client
 from acp_client.agents import config as config_module
 from acp_client.agents.entry import AgentEntry
 from acp_client.agents.source import MAX_BYTES
-from acp_client.launch import resolve
+from acp_client.api.launch import resolve
 from acp_client.testing import ScriptedAgent
 
 SAMPLE = """\

@@ -19,7 +19,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_itemcollected(item):
-    # The stack, not pytest-trio, runs the test: a bridge's stack runs it on the bridge's loop.
+    # The stack, not pytest-trio, runs the test: for `sync` and `aio`, on the library's trio thread.
     if "stack" in item.fixturenames:
         test = item.obj
         item.obj = lambda **fixtures: fixtures["stack"].run(functools.partial(test, **fixtures))

@@ -168,7 +168,7 @@ async def test_cancelling_the_calling_task_cancels_the_turn_or_request(stack):
 
 async def test_prompts_queue_in_order_and_each_timer_starts_when_it_is_sent(stack):
     agent = ScriptedAgent([Sleep(T - 1), Say("{{prompt}}")])
-    async with stack.session(agent, deadline_ms=T * 1000) as session:
+    async with stack.session(agent) as session:
         turns = []
         for text in "abc":
             turns.append(stack.start(session.prompt, text))

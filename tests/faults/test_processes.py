@@ -34,7 +34,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="The launchers are POSIX shell."),
 ]
 
-# For faults that the bridges meet in memory too.
+# For faults that `sync` and `aio` meet in memory too.
 trio_only = pytest.mark.stacks(without=["sync", "aio"], version=1)
 
 # A skip of the clock must not use up the wait that a killed process needs in real time.

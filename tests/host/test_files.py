@@ -8,10 +8,11 @@ import trio
 from hypothesis import given, settings, strategies as st
 
 from acp_client.base.limits import Limits
+from acp_client.engine.workspace import Workspace
 from acp_client.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from acp_client.host.context import Host
 from acp_client.host.files import FileService, LocalFiles, _lines
-from acp_client.host.threads import FileThreads
-from acp_client.host.workspace import Workspace
+from acp_client.runtime.trio_runtime import TrioRuntime
 from fixtures.processes import until
 
 
@@ -30,7 +31,7 @@ class Agent:
         workspace = Workspace("s", root, (root, root.parent / "extra"))
         limits = Limits(**limits)
         files = LocalFiles() if files is None else files
-        self.service = FileService(files, lambda params: workspace, FileThreads(limits), limits)
+        self.service = FileService(files, lambda params: workspace, Host(TrioRuntime(), limits))
 
     async def call(self, method, **params):
         return await self.service.handlers()[method].function({"sessionId": "s", **params})

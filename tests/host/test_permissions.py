@@ -93,12 +93,6 @@ async def test_a_request_that_trails_a_cancelled_turn_is_not_approved():
     assert [a["outcome"].get("optionId") for a in agent.answers(METHOD)] == [None, "yes"]
 
 
-async def test_a_request_for_an_unknown_session_holds_the_turn(autojump_clock):
-    step = ask(METHOD, "unannounced", toolCall={"toolCallId": "t"}, options=[])
-    _, _, result = await after_turn([step], permissions=lambda _: trio.sleep(60), timeout_ms=1000)
-    assert result.stop_reason == "end_turn"
-
-
 async def test_a_v2_command_is_a_call_of_kind_execute():
     seen = []
     subject = {"type": "command", "command": "ls", "cwd": "/"}

@@ -9,11 +9,12 @@ import pytest
 import trio
 
 from acp_client.base.limits import Limits
+from acp_client.engine.workspace import Workspace
 from acp_client.errors import WatchdogTimeout
 from acp_client.host import search
+from acp_client.host.context import Host
 from acp_client.host.search import GrepMatch, SearchResult
-from acp_client.host.threads import FileThreads
-from acp_client.host.workspace import Workspace
+from acp_client.runtime.trio_runtime import TrioRuntime
 
 
 def make(root, files):
@@ -24,7 +25,7 @@ def make(root, files):
 
 async def find(function, root, pattern, *, roots=(), limits=None, **options):
     workspace, limits = Workspace("s", root, (root, *roots)), limits or Limits()
-    return await function(workspace, pattern, threads=FileThreads(limits), limits=limits, **options)
+    return await function(Host(TrioRuntime(), limits), workspace, pattern, **options)
 
 
 async def names(root, pattern="*", **options):

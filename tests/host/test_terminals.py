@@ -8,9 +8,12 @@ import trio.testing
 from hypothesis import given, settings, strategies as st
 
 from acp_client.base.limits import Limits
+from acp_client.base.runtime import resolved
+from acp_client.engine.workspace import Workspace
 from acp_client.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from acp_client.host.context import Host
 from acp_client.host.terminals import Terminal, TerminalOutput, TerminalService
-from acp_client.host.workspace import Workspace, resolved
+from acp_client.runtime.trio_runtime import TrioRuntime
 from fixtures.processes import alive, misbehave, until
 
 
@@ -54,7 +57,7 @@ def serving(tmp_path):
                 terminals,
                 lambda params: workspaces[params["sessionId"]],
                 tasks,
-                Limits(**limits),
+                Host(TrioRuntime(), Limits(**limits)),
                 environment,
             )
             try:
@@ -164,8 +167,8 @@ async def test_a_session_takes_only_its_own_terminals_with_it(serving):
         ours = await agent.pids(await agent.create(program, args=args))
         other = await agent.create("echo $$; sleep 120", session="other")
         theirs = await agent.pids(other, "other")
-        await agent.service.release_session("s")
-        assert alive(ours + theirs) == theirs
+        agent.service.release_all("s")
+        await until(lambda: alive(ours + theirs) == theirs)
     assert alive(theirs) == []
     await agent.refused(INTERNAL_ERROR, "closing", "create", command="true")
 

@@ -5,7 +5,7 @@ import threading
 import trio
 
 from acp_client.base.limits import Limits
-from acp_client.host.threads import FileThreads
+from acp_client.host.file_threads import FileThreads
 from fixtures.processes import until
 
 
@@ -27,7 +27,7 @@ async def test_stuck_threads_starve_neither_the_host_nor_other_file_work():
 def test_the_host_can_exit_with_a_thread_stuck():
     host = """if True:
         import threading, trio
-        from acp_client.host.threads import FileThreads
+        from acp_client.host.file_threads import FileThreads
         from acp_client.base.limits import Limits
         async def main():
             with trio.CancelScope() as scope:

@@ -35,8 +35,7 @@ def test_finished_waits_do_not_pile_up():
 
 
 def test_a_child_s_hold_and_traffic_count_for_its_parent_but_not_the_reverse():
-    clock = Clock(1, 2)
-    clock.parents["child"] = "parent"
+    clock = Clock(1, 2, {"child": "parent"}.get)
     clock.add(wait_of(key="parent"), 0)
     held = clock.hold("child")
     assert expiries(clock, 35) == []

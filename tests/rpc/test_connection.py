@@ -71,7 +71,7 @@ async def test_params_that_are_not_json_fail_only_their_own_call(autojump_clock,
         with pytest.raises(TypeError):
             await connection.request("_a", {"x": object()})
         assert peer.waiting() == []
-        assert connection.pending == {}
+        assert connection._peer.outgoing.calls == {}
 
 
 async def test_a_frame_is_finished_though_its_caller_is_cancelled(autojump_clock):
@@ -213,7 +213,7 @@ async def test_a_reader_s_failure_is_the_cause_of_connection_closed(
     async with connected() as (connection, peer):
         call = Outcome(nursery, connection.request, "_a", timeout_ms=math.inf)
         await settle()
-        monkeypatch.setattr(connection.transport, "read_nowait", lambda: 1 / 0)
+        monkeypatch.setattr(connection._driver._port, "read", lambda: 1 / 0)
         await peer.write(b"\n")
         assert isinstance(call.error, ConnectionClosed)
         assert isinstance(call.error.__cause__, ZeroDivisionError)

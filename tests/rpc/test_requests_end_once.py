@@ -188,7 +188,7 @@ class Requests(RuleBasedStateMachine):
             outcome = request.outcome
             what = type(outcome.error) if outcome.error else outcome.value
             assert (None if outcome.at is None else (outcome.at, what)) == request.ending
-        assert len(self.connection.pending) == len(self.model.live())
+        assert len(self.connection._peer.outgoing.calls) == len(self.model.live())
 
 
 TestRequests = Requests.TestCase

@@ -19,9 +19,9 @@ import orjson
 
 from ...agents.entry import read_ms, unknown_key
 from ...agents.source import decode, slip_in
+from ...api.options import SessionOptions
 from ...base.limits import MIB, Limits
 from ...base.text import excerpt
-from ...options import SessionOptions
 from ..base.ending import BadInput, checking_input
 from ..flags.settings import Settings
 from ..flags.target import Target

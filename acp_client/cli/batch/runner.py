@@ -21,10 +21,10 @@ from ..turns.attachments import block_for
 from .jobs import attached
 
 if TYPE_CHECKING:
-    from ...client import Client
+    from ...api.client import Client
     from ...pool import Pool, PooledSession
     from ...process.sandbox import Sandbox
-    from ...prompt import Prompt
+    from ...protocol.prompt import Prompt
     from ...state.result import TurnResult
     from .budget import Budget
     from .checks import Check

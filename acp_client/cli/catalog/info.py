@@ -18,8 +18,8 @@ from ..flags.subcommand import AgentCommand
 from ..flags.target import Target
 
 if TYPE_CHECKING:
+    from ...api.client import Client
     from ...base.timeouts import Setting, Timeouts
-    from ...client import Client
 
 
 @click.command("info", cls=AgentCommand)

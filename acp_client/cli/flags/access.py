@@ -14,9 +14,9 @@ from ..base.ending import checking_input
 from .target import Target
 
 if TYPE_CHECKING:
+    from ...api.options import ClientOptions, StrPath
     from ...host.permissions import Policy
     from ...host.rules import Rules
-    from ...options import ClientOptions, StrPath
 
 Command: TypeAlias = Callable[..., object]
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...connect import open_client
+from ...api.connect import open_client
 from ..base.ending import checking_input
 from .target import Target
 
 if TYPE_CHECKING:
-    from ...client import Client
+    from ...api.client import Client
+    from ...api.options import ClientOptions
     from ...host.sign_in import SignInCommand
-    from ...options import ClientOptions
 
 sign_in_flag = click.option(
     "--sign-in", metavar="METHOD", help="Sign in first. `acp-client info` lists the methods."

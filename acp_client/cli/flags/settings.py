@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import attrs
 import click
 
-from ...options import SessionOptions
+from ...api.options import SessionOptions
 
 if TYPE_CHECKING:
     from ...models import McpServer

@@ -11,8 +11,8 @@ import attrs
 import click
 
 from ...agents.builtin import runs_elsewhere
+from ...api.options import ClientOptions
 from ...base.timeouts import parse_ms
-from ...options import ClientOptions
 from ..base.ending import BadInput, flag_for
 
 _TIMERS = {

@@ -16,9 +16,9 @@ from ...base.text import excerpt
 from ..base.output import pruned
 
 if TYPE_CHECKING:
+    from ...api.options import ClientOptions
     from ...host.elicitation import FormAnswer, FormRequest, FormValue, UrlAnswer, UrlRequest
     from ...host.permissions import Answer, PermissionRequest
-    from ...options import ClientOptions
     from .keyboard import Keyboard
     from .view import View
 

@@ -26,8 +26,8 @@ from .diffs import diff_lines
 from .screen import Screen
 
 if TYPE_CHECKING:
-    from ...prompt import Prompt
-    from ...session import Session
+    from ...api.session import Session
+    from ...protocol.prompt import Prompt
     from ...state.result import TurnResult
 
 _TICK_SECONDS = 0.2

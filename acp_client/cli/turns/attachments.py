@@ -19,7 +19,7 @@ from ..base.ending import BadInput, checking_input
 from ..base.output import say
 
 if TYPE_CHECKING:
-    from ...client import Client
+    from ...api.client import Client
     from ...models import ContentBlock
 
 MAX_FILES = 1000

@@ -22,8 +22,8 @@ from ..terminal.view import View
 from .conversation import Conversation, ConversationCommand
 
 if TYPE_CHECKING:
-    from ...client import Client
-    from ...session import Session
+    from ...api.client import Client
+    from ...api.session import Session
 
 _PROMPT = "> "
 _HELP = """\

@@ -20,8 +20,8 @@ from ..flags.target import Target, read_target, remote_paths_flag
 from .bookmarks import Bookmark, Shelf
 
 if TYPE_CHECKING:
-    from ...client import Client
-    from ...session import Session
+    from ...api.client import Client
+    from ...api.session import Session
 
 
 class ConversationCommand(AgentCommand):

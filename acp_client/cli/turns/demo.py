@@ -8,7 +8,7 @@ import click
 import psutil
 import trio
 
-from ...connect import open_client
+from ...api.connect import open_client
 from ...errors import RequestTimeout
 from ...testing import CallTool, Plan, Say, ScriptedAgent, Sleep, Stall, Step
 from ..base.ending import DONE, FAILED, run

@@ -23,7 +23,7 @@ from . import attachments
 from .conversation import Conversation, ConversationCommand
 
 if TYPE_CHECKING:
-    from ...prompt import Block
+    from ...protocol.prompt import Block
 
 
 @click.command("prompt", cls=ConversationCommand)

@@ -16,11 +16,11 @@ import attrs
 import orjson
 import trio
 
+from ...api.connection import Connection
 from ...base.limits import KIB, MIB, Limits
 from ...base.timeouts import Setting, Timeouts
 from ...base.version import __version__
 from ...errors import AcpError, ConnectionClosed
-from ...rpc.connection import Connection
 from ...rpc.framing import encode
 from ...transport.agent_process import AgentProcess
 from ..rules.base import Fault

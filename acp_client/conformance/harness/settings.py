@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
+from ...api.options import StrPath, check_version
 from ...base.limits import Limits
 from ...base.timeouts import TimerOptions, check_names
-from ...options import StrPath, check_version
 from ...transport.base import Transport
 from ..reports.results import ProbeResult
 from ..rules import LEVELS, Level

@@ -15,12 +15,14 @@ from typing import Any, Literal
 
 import trio
 
+from ...api.connection import Connection
+from ...engine.workspace import Workspace
 from ...errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from ...host.context import Host
 from ...host.files import FileService, LocalFiles
 from ...host.terminals import TerminalService
-from ...host.threads import FileThreads
-from ...host.workspace import Workspace
-from ...rpc.connection import Connection
+from ...host.workspace import resolve
+from ...runtime.trio_runtime import TrioRuntime
 from ..rules.elicitation import CREATE
 from ..rules.tools import PERMISSION, reports, subject_of
 from ..traffic.raw import Json, dig, is_on, items, obj, objects, string, strings
@@ -71,19 +73,19 @@ class Stage:
 
     def offer(self, capabilities: Json, environment: dict[str, str] | None) -> None:
         """Serve what `capabilities` advertise. Anything else gets -32601."""
-        limits = self._wire.limits
+        host = Host(TrioRuntime(), self._wire.limits)
         if capabilities.get("elicitation"):
             self._serve(CREATE, self._elicit)
         handlers: dict[str, Any] = {}
         if is_on(dig(capabilities, "fs.readTextFile")):
             files = LocalFiles(read_only=not dig(capabilities, "fs.writeTextFile"))
-            service = FileService(files, self._workspace, FileThreads(limits), limits)
+            service = FileService(files, self._workspace, host)
             # Some agents read a file before they create it, and give up at an error.
             service.missing_reads_empty = True
             handlers |= service.handlers()
         if capabilities.get("terminal"):
             tasks = self._wire.tasks
-            terminals = TerminalService(True, self._workspace, tasks, limits, environment)
+            terminals = TerminalService(True, self._workspace, tasks, host, environment)
             self._wire.cleanups.append(terminals.aclose)
             handlers |= terminals.handlers()
         for method, handler in handlers.items():
@@ -188,7 +190,7 @@ class Stage:
             return True
         try:
             for path in paths:
-                Workspace("", folder, (self._folder,)).resolve(path)
+                resolve(Workspace("", folder, (self._folder,)), path)
         except RpcError:
             return False
         return bool(paths or commands) and all(map(_HARMLESS.fullmatch, commands))

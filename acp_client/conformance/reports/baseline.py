@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
+from ...api.options import StrPath
 from ...base.text import excerpt
 from ...errors import ConfigError
-from ...options import StrPath
 from ..rules import rules_for
 from .results import Results
 

@@ -10,10 +10,10 @@ import attrs
 import cattrs
 import orjson
 
+from ...api.options import StrPath
 from ...base.text import as_text, excerpt, printable
 from ...base.version import __version__
 from ...errors import ConfigError
-from ...options import StrPath
 from . import junit, page
 from .results import Results
 

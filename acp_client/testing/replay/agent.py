@@ -17,9 +17,9 @@ from collections.abc import Iterator
 
 import trio
 
+from ...api.options import StrPath
 from ...base.text import excerpt
 from ...errors import INTERNAL_ERROR
-from ...options import StrPath
 from ...protocol.keys import session_id_of
 from ...recording import Record, RecordingError, read_recording
 from ...transport.base import Transport

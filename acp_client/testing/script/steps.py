@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ...api.options import StrPath
 from ...errors import INTERNAL_ERROR
-from ...options import StrPath
 from .fields import check_fields
 
 Json: TypeAlias = Mapping[str, object]

@@ -14,8 +14,8 @@ from typing import Any
 
 import attrs
 
+from ...api.options import StrPath
 from ...base.threads import poll
-from ...options import StrPath
 from ...protocol.features import Feature
 from ...transport.base import Transport
 from ..hosting import InMemoryAgent

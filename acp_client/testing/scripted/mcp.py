@@ -55,7 +55,7 @@ def _pairs(pairs: list[Raw] | None) -> dict[str, str]:
 
 
 async def _over_stdio(server: Raw, cwd: str) -> None:
-    from ...connect import open_connection
+    from ...api.connect import open_connection
 
     argv = [server["command"], *(server.get("args") or ())]
     async with open_connection(argv, cwd=cwd, env=_pairs(server.get("env"))) as connection:

@@ -1,0 +1,1 @@
+"""What users hold, written once for trio and asyncio. `sync` is a facade over it."""

@@ -1,0 +1,172 @@
+"""Sets a session up: by creating, loading, resuming or forking it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..agents.asking import asking_mode, mode_not_taken
+from ..base.timeouts import check_names, timers_in
+from ..engine import session as engine
+from ..engine.sessions import UNNAMED
+from ..engine.workspace import Workspace
+from ..errors import ProtocolError, RpcError
+from ..protocol.convert import encode
+from ..protocol.dialect import Raw, Setup
+from ..protocol.features import Feature
+from ..protocol.intake import fold_setup
+from .defaults import SessionDefaults, real_path
+from .options import SessionOptions, StrPath
+from .services import Services
+from .session import Session
+
+logger = logging.getLogger("acp_client")
+
+_MCP_GATES: dict[str, Feature] = {"stdio": "mcp_stdio", "http": "mcp_http", "sse": "mcp_sse"}
+
+
+async def set_up(
+    services: Services,
+    defaults: SessionDefaults,
+    setup: Setup,
+    cwd: StrPath | None,
+    options: SessionOptions,
+    fields: Raw,
+) -> Session:
+    counterpart, sessions = services.agent.counterpart, services.agent.sessions
+    check_names("A session", options, SessionOptions)
+    timeouts = services.agent.peer.timeouts.override("set on the session", **timers_in(options))
+    directories = options.get("additional_directories", ())
+    if isinstance(directories, str | os.PathLike):
+        raise TypeError("additional_directories must be a list of paths, not one path.")
+    folders = (cwd or defaults.cwd, *directories)
+    named = defaults.agent_folders(folders)
+    roots = tuple(dict.fromkeys(map(real_path, folders)))
+    workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
+    method, params = services.dialect.setup_request(
+        setup, _params(services, defaults, named, options) | fields
+    )
+
+    def finish(core: engine.Session, result: Any) -> Session:
+        result = result if isinstance(result, dict) else {}
+        fold_setup(core.state, result, services.dialect)
+        return Session(services, core, result)
+
+    def adopt(result: Any) -> Session:
+        session_id = result.get("sessionId") if isinstance(result, dict) else None
+        if not isinstance(session_id, str):
+            raise ProtocolError(f"The agent's response to {method} has no sessionId.")
+        core = sessions.adopt(session_id, workspace, timeouts)
+        core.restored = setup == "fork"
+        return finish(core, result)
+
+    if setup in ("new", "fork"):
+        with sessions.expecting(workspace):
+            session: Session = await counterpart.call(method, params, timeouts, adopt, UNNAMED)
+    else:
+        if older := sessions.open.get(workspace.session_id):
+            await older.wait_out_cancel()
+        with sessions.restoring(workspace, timeouts) as core:
+
+            def restored(result: Any) -> Session:
+                if not services.dialect.marks_replay_end:
+                    core.forget_child_activity()
+                return finish(core, result)
+
+            deadline_at = services.runtime.now() + timeouts.deadline.seconds
+            session = await counterpart.call(method, params, timeouts, restored)
+            if setup == "load" or not services.dialect.marks_replay_end:
+                left = deadline_at - services.runtime.now()
+                await core.wait_for_replay(left, expected=setup == "load")
+    try:
+        await _choose_mode(
+            services, session, options.get("mode") or defaults.mode, defaults.must_ask
+        )
+    except BaseException:
+        # Nobody may prompt it in the mode that it has.
+        if not session.closed:
+            session._core.forget()
+            if services.dialect.supports("close"):
+                session._core.send_close({}, timeouts)
+        raise
+    if timeouts.silence is not services.agent.peer.timeouts.silence:
+        logger.info("Session timer: %s", timeouts.silence)
+    return session
+
+
+async def _choose_mode(
+    services: Services, session: Session, mode: str | None, must_ask: bool
+) -> None:
+    state = session.state
+    if mode is None and must_ask:
+        mode = asking_mode(services.dialect.agent_name, state.mode, state.modes)
+    if mode is None or mode == state.mode:
+        return
+    refusal = None
+    try:
+        await session.set_mode(mode)
+    except RpcError as error:
+        refusal = error
+    if state.mode != mode:
+        raise mode_not_taken(mode, state.mode, refusal) from refusal
+
+
+def _params(
+    services: Services, defaults: SessionDefaults, roots: Sequence[str], options: SessionOptions
+) -> Raw:
+    dialect = services.dialect
+    own = [_mcp_server(services, s, defaults.remote_paths) for s in options.get("mcp_servers", ())]
+    taken = [server["name"] for server in own]
+    shared = [server for server in defaults.mcp_servers if server["name"] not in taken]
+    servers = [_mcp_server(services, server, defaults.remote_paths) for server in shared] + own
+    params: Raw = {"cwd": roots[0], "mcpServers": servers}
+    if roots[1:]:
+        dialect.require("additional_directories", "additional directories")
+        params["additionalDirectories"] = roots[1:]
+    mode = options.get("system_prompt_mode", "append")
+    if mode not in ("append", "override"):
+        raise ValueError(f'system_prompt_mode must be "append" or "override", not {mode!r}.')
+    if text := options.get("system_prompt"):
+        dialect.require("system_prompt", "a system prompt")
+        if mode == "override":
+            dialect.require("system_prompt_override", "overriding its system prompt")
+        params["systemPrompt"] = {"mode": mode, "content": [{"type": "text", "text": text}]}
+    if (meta := options.get("meta")) is not None:
+        params["_meta"] = dict(meta)
+    return params
+
+
+def _mcp_server(services: Services, server: object, is_remote: bool) -> Raw:
+    raw: Raw = dict(server) if isinstance(server, Mapping) else encode(server)
+    kind = raw.pop("type") if raw.get("type") == "stdio" else raw.get("type", "stdio")
+    where, secrets = ("command", "env") if kind == "stdio" else ("url", "headers")
+    pairs = raw.setdefault(secrets, [])
+    is_well_formed = isinstance(pairs, list) and all(
+        isinstance(pair, Mapping) and isinstance(pair.get("value"), str) for pair in pairs
+    )
+    if kind not in _MCP_GATES or not (is_well_formed and raw.get("name") and raw.get(where)):
+        raise ValueError(
+            f"The MCP server {raw.get('name')!r} is malformed. Build it with content.mcp_stdio or "
+            "content.mcp_http."
+        )
+    services.dialect.require(_MCP_GATES[kind], f"MCP servers over {kind}")
+    services.agent.peer.secrets.update(pair["value"] for pair in pairs)
+    if kind == "stdio":
+        raw.setdefault("args", [])
+        command = os.fspath(raw["command"])
+        raw["command"] = command if is_remote else _absolute_command(command, raw["name"])
+    return raw
+
+
+def _absolute_command(command: str, server_name: str) -> str:
+    # Links are kept: a virtual environment's python is one, and must not be followed.
+    found = command if os.path.isabs(command) else shutil.which(command)
+    if found is None:
+        raise ValueError(
+            f"The command {command!r} of the MCP server {server_name!r} is not on the PATH "
+            f"({os.environ.get('PATH', '')}). Give its absolute path."
+        )
+    return os.path.abspath(found)

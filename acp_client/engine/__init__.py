@@ -1,0 +1,1 @@
+"""An agent, its sessions and their turns, as plain objects. No I/O and no event loop."""

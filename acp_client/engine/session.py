@@ -1,0 +1,305 @@
+"""One session: its state, its queue of turns, and those who read its updates.
+
+At most one turn is with the agent at a time. Updates are handled in wire order, with no wait.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, TypeAlias
+
+from .. import models
+from ..base.text import excerpt
+from ..base.timeouts import Timeouts
+from ..errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
+from ..protocol.convert import decode_update
+from ..protocol.dialect import Ending, Raw
+from ..protocol.intake import chunks_in, fold_unstable
+from ..protocol.prompt import PreparedPrompt
+from ..rpc.clock import Alarm
+from ..rpc.request import Request
+from ..state.session_state import Folder, SessionState
+from .backlog import Backlog
+from .counterpart import Counterpart
+from .split_character import Half, text_block
+from .turn import CANCELLING, DONE, QUEUED, RUNAWAY, RUNNING, Turn
+from .workspace import Workspace
+
+News: TypeAlias = "models.SubagentUpdate | Literal['runaway', 'overflow', 'finished']"
+"""What a session cannot settle alone, since it concerns other sessions too."""
+
+_SPELLS_FOR_A_MISSING_REPLAY = 4
+
+
+class Subscriber(Protocol):
+    def put(self, update: models.SessionUpdate, size: int, /) -> None: ...
+
+    def end(self, error: AcpError | None = None) -> None: ...
+
+
+class Session:
+    parent_id: str | None = None
+    holder: Any = None
+    """What the user holds it by, once it is set up."""
+    turn: Turn | None = None
+    closed: AcpError | None = None
+    stuck: SessionStuck | None = None
+    can_cancel = True
+    was_cancelled = False
+    """Whether the last work was cancelled, and none has begun since."""
+    restored = False
+    _reports_running = _replay_is_over = False
+    _half: Half | None = None
+
+    def __init__(
+        self,
+        counterpart: Counterpart,
+        workspace: Workspace,
+        timeouts: Timeouts,
+        report: Callable[[Session, News], None],
+    ) -> None:
+        self.id = workspace.session_id
+        self.counterpart = counterpart
+        self.workspace = workspace
+        self.timeouts = timeouts
+        self.state = SessionState(counterpart.peer.limits)
+        self.children: dict[str, Session] = {}
+        self.subscribers: tuple[Subscriber, ...] = ()
+        self.queue: OrderedDict[Turn, None] = OrderedDict()
+        self._peer = counterpart.peer
+        self._report = report
+        self._history = self.state.history
+        self._decoders = counterpart.dialect.update_decoders(self.state)
+        self._folders: dict[type, Folder] = {}
+        self._replay_changed = counterpart.peer.runtime.waiter()
+
+    def deliver(self, raw: Any, size: int) -> None:
+        if self._half is not None and self._half.is_passed_by(raw):
+            self._flush_half()
+        try:
+            update = self._decoders[raw["sessionUpdate"]](raw)
+        except Exception:
+            if chunks := chunks_in(raw):
+                for chunk in chunks:
+                    self.deliver(chunk, size // len(chunks))
+                return
+            update = decode_update(raw)
+        try:
+            fold = self._folders[type(update)]
+        except KeyError:
+            fold = self._folders[type(update)] = self.state.folder(type(update))
+        steers = fold(update, size)
+        for subscriber in self.subscribers:
+            subscriber.put(update, size)
+        if steers is True:
+            self._steer(update)
+        watch = self._history.watch
+        watch.room -= size
+        if watch.room < 0:
+            self._report(self, "overflow")
+
+    def mend(self, update: Any) -> None:
+        """Take an update that has lone surrogates, before they are replaced."""
+        if text_block(update) is not None:
+            if self._half is not None and self._half.rejoin(update):
+                self._half = None
+            if half := Half.cut_from(update):
+                self._flush_half()
+                self._half = half
+
+    def attach(self, subscriber: Subscriber) -> None:
+        self.subscribers += (subscriber,)
+
+    def detach(self, subscriber: Subscriber) -> None:
+        self.subscribers = tuple([other for other in self.subscribers if other is not subscriber])
+
+    def fill(self, backlog: Backlog[models.SessionUpdate]) -> None:
+        """Put each update in `backlog`, until that ends."""
+        backlog.on_end = self.detach
+        self.attach(backlog)
+
+    def family(self) -> list[Session]:
+        """Return this session and its subagents at every depth, each after its parent."""
+        members = [self]
+        for member in members:
+            members += member.children.values()
+        return members
+
+    def check_open(self) -> None:
+        if self.closed is not None:
+            raise self._copy(self.closed)
+
+    def new_turn(self, prompt: PreparedPrompt, timeouts: Timeouts) -> Turn:
+        """It changes nothing here, so any thread may call it."""
+        return Turn(
+            self.counterpart,
+            self.state,
+            self.workspace,
+            prompt,
+            timeouts,
+            self._follow,
+            self._flush_half,
+        )
+
+    def enqueue(self, turn: Turn) -> None:
+        """Once it is `self.turn`, its caller sends it."""
+        if self.stuck is not None:
+            raise copy.copy(self.stuck)
+        self.check_open()
+        if self.turn is None:
+            self.turn = turn
+        elif self._peer.incoming.is_serving_caller(self.id):
+            raise RuntimeError(
+                "A handler cannot prompt the session that it is answering: that turn waits for the "
+                "handler, and the prompt would wait for that turn. Use another session, or prompt "
+                "after the handler has returned."
+            )
+        else:
+            self.queue[turn] = None
+            turn.wait_in_queue()
+
+    def send(self, turn: Turn) -> None:
+        activity = self.state.reported_activity
+        if self._peer.incoming.jobs and activity not in ("running", "requires_action"):
+            self._peer.incoming.release_key(self.id)  # they are of no work that holds this up
+        turn.send(self.counterpart.dialect.turn_end(activity, self._reports_running), self.restored)
+
+    def cancel_work(self) -> None:
+        self.was_cancelled = self.parent_id is None
+        self._peer.notify("session/cancel", {"sessionId": self.id})
+        # Background work survives a cancel, so while there is any the agent says what to drop.
+        if not self.state.background:
+            self._peer.incoming.cancel_key(self.id)
+
+    def give_up(self, stuck: SessionStuck) -> None:
+        """Fail the callers of a runaway turn, and of those behind it."""
+        assert self.turn is not None
+        self.stuck = stuck
+        self.turn.fail_caller(copy.copy(stuck), discard=True)
+        self._fail_queue(stuck)
+
+    async def wait_out_cancel(self) -> None:
+        """If the turn was cancelled, wait until it has ended or become a runaway."""
+        turn = self.turn
+        while turn is not None and turn.phase is CANCELLING:
+            await turn.changed.wait()
+
+    async def wait_for_replay(self, seconds: float, *, expected: bool) -> None:
+        """Wait out replay that trails the load's result, which would pass for the next answer."""
+        peer, history = self._peer, self._history
+        give_up_at = peer.timer.now() + min(seconds, peer.limits.handler_seconds)
+        extent = None
+        while extent != history.extent and not self._replay_is_over:
+            extent, quiet = history.extent, peer.limits.replay_settle_seconds
+            if expected and (self.counterpart.dialect.marks_replay_end or not history.entries):
+                quiet *= _SPELLS_FOR_A_MISSING_REPLAY
+            if (left := give_up_at - peer.timer.now()) <= 0:
+                return
+            peer.timer.start(alarm := Alarm(self._replay_changed.wake, deadline=min(quiet, left)))
+            try:
+                await peer.flow.park(self._replay_changed)
+            finally:
+                peer.timer.stop(alarm)
+
+    def forget_child_activity(self) -> None:
+        """What replay said of subagents is history."""
+        for child in self.family()[1:]:
+            child.can_cancel = False
+            child.state.set_activity(None)
+
+    def forget(self) -> None:
+        """Close on this side. A turn keeps its cancel's grace, and drops the session as it ends."""
+        self.close(SessionClosed(f"Session {excerpt(self.id)} is closed."))
+        if self.turn is not None:
+            self.turn.cancel()
+        else:
+            self._report(self, "finished")
+
+    def send_close(self, params: Raw, timeouts: Timeouts) -> Request:
+        def closed_there(result: object) -> None:
+            if self.turn is not None:
+                self.turn.ended(Ending("cancelled"))
+
+        params = {"sessionId": self.id, **params}
+        return Request(self._peer, "session/close", params, timeouts, closed_there)
+
+    def close(self, error: AcpError) -> None:
+        """Refuse all further use. A turn that is with the agent ends by its own call."""
+        if self.closed is not None:
+            return
+        self.closed = error
+        self._fail_queue(error)
+        if self.turn is not None and self.turn.phase is QUEUED:
+            self.turn.failed(self._copy(error))
+        self._end_replay()
+        self.state.close(str(error), crashed=self.fault() is not None)
+        for subscriber in self.subscribers:
+            if self.turn is None or subscriber is not self.turn.backlog:
+                self.detach(subscriber)
+                subscriber.end(self.fault())
+
+    def fault(self) -> AcpError | None:
+        """Return why the session is closed, unless that was asked for."""
+        if isinstance(self.closed, ConnectionClosed) and not self._peer.closed_here:
+            return self._copy(self.closed)
+        return None
+
+    def _follow(self, turn: Turn) -> None:
+        phase = turn.phase
+        if phase is RUNNING:
+            self.was_cancelled = False
+            if turn.backlog is not None:
+                self.fill(turn.backlog)
+        elif phase is CANCELLING:
+            self.cancel_work()
+        elif phase is RUNAWAY:
+            self._report(self, "runaway")
+        elif phase is DONE and turn is self.turn:
+            self._next_turn(turn)
+        else:
+            self.queue.pop(turn, None)
+
+    def _next_turn(self, last: Turn) -> None:
+        self._flush_half()
+        self.state.end_turn(last.result.stop_reason if last.result else None)
+        if self._peer.incoming.jobs:
+            self._peer.incoming.release_key(self.id)
+        if self.closed is None:
+            self.stuck = None
+        self.turn = self.queue.popitem(last=False)[0] if self.queue else None
+        if self.turn is not None:
+            self.turn.changed.wake()
+        elif self.closed is not None:
+            self._report(self, "finished")
+
+    def _flush_half(self) -> None:
+        if self._half is not None:
+            half, self._half = self._half, None
+            self.deliver(half.replacement(), 1)
+
+    def _end_replay(self) -> None:
+        self._replay_is_over = True
+        self._replay_changed.wake()
+
+    def _fail_queue(self, error: AcpError) -> None:
+        while self.queue:
+            self.queue.popitem(last=False)[0].failed(self._copy(error))
+
+    def _copy(self, error: AcpError) -> AcpError:
+        return self._peer.closing_error() if error is self._peer.error else copy.copy(error)
+
+    def _steer(self, update: Any) -> None:
+        if isinstance(update, models.Unknown):
+            fold_unstable(self.state, update.raw)
+        elif update.session_update == "subagent_update":
+            self._report(self, update)
+        elif update.session_update == "replay_complete":
+            self.forget_child_activity()
+            self._end_replay()
+        else:
+            if self.turn is not None:
+                self.turn.observe(update)
+            if getattr(update, "state", None) == "running":
+                self._reports_running, self.was_cancelled = True, False
