@@ -1,5 +1,7 @@
 """Installs what is measured against, or with, into the checkout's ignored `.cache` folder."""
 
+import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "benchmarks"
+OLDEST_NODE = 24
 
 
 def python_environment(name: str, *requirements: str) -> Path:
@@ -21,6 +24,20 @@ def python_environment(name: str, *requirements: str) -> Path:
         [str(python), "-m", "pip", "install", "-q", "--disable-pip-version-check", *requirements],
     )
     return python
+
+
+@functools.cache
+def node() -> tuple[str, str]:
+    """Return Node.js and its version. An older one streams far slower, which would flatter us."""
+    program = shutil.which("node", path=os.environ.get("NODE_BIN") or None)
+    version = subprocess.check_output([program, "-v"], text=True).strip("v\n") if program else ""
+    if not program or int(version.partition(".")[0]) < OLDEST_NODE:
+        sys.exit(
+            f"The TypeScript SDK is timed on Node.js {OLDEST_NODE} or later, but "
+            f"{f'{program} is {version}' if program else 'there is none'}. Set NODE_BIN to a "
+            "folder that has one, or leave `typescript` out of --clients."
+        )
+    return program, version
 
 
 def node_project(name: str, *packages: str) -> Path:

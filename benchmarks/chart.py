@@ -1,14 +1,15 @@
-"""Draws the rows that the peers ran too as an SVG bar chart. Each row has a scale of its own."""
+"""Draws the rows that have a goal against the peers as an SVG bar chart, each to its own scale."""
 
 from collections.abc import Sequence
 from html import escape
 
 from .measure import Result
-from .report import NAMES, duration, speedups
+from .report import NAMES, duration
 
-_COLOURS = {"ours": "#0969da", "python": "#6e7781", "typescript": "#c2c9d1"}
-_WIDTH, _MARGIN, _BARS_LEFT, _LONGEST_BAR = 860, 20, 300, 380
-_BAR, _PITCH, _GAP, _LINE = 12, 15, 13, 18
+_COLOURS = dict(zip(NAMES, ["#0a3069", "#0969da", "#54aeff", "#6e7781", "#c2c9d1"], strict=True))
+_WIDTH, _MARGIN, _PANEL, _LABELS, _LONGEST_BAR = 860, 20, 280, 92, 120
+_BAR, _PITCH, _GAP, _LINE, _COLUMNS = 11, 14, 22, 18, 3
+_SMALL = 'font-size="11"'
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:
@@ -23,27 +24,24 @@ def _bar(x: float, y: float, width: float, client: str) -> str:
 def chart(results: Sequence[Result], caption: Sequence[str]) -> str:
     title = "Time taken: shorter is better"
     shapes = [_text(_MARGIN, 31, title, 'font-size="15" font-weight="600"')]
-    for index, (client, name) in enumerate(NAMES.items()):
-        x = _BARS_LEFT + 120 * index
-        shapes += _bar(x, 20, _BAR, client), _text(x + 18, 31, name)
-    y = 56
-    for result in filter(speedups, results):
-        medians, ratios = result.medians, speedups(result)
-        slowest = max(sample.seconds for sample in medians.values())
-        middle = y + len(medians) * _PITCH / 2 + 3
-        shapes.append(_text(_BARS_LEFT - 12, middle, result.title, 'text-anchor="end"'))
-        for client, sample in medians.items():
+    shown = [result for result in results if result.row.goals.get("trio")]
+    y = 40
+    for index, result in enumerate(shown):
+        x = _MARGIN + _PANEL * (index % _COLUMNS)
+        y = 40 + _GAP + (index // _COLUMNS) * (_LINE + len(NAMES) * _PITCH + _GAP)
+        shapes.append(_text(x, y, result.title, 'font-size="12" font-weight="600"'))
+        slowest = max(sample.seconds for sample in result.medians.values())
+        y += _LINE // 2
+        for client, sample in result.medians.items():
             width = _LONGEST_BAR * sample.seconds / slowest
-            label = duration(sample.seconds)
-            if client in ratios:
-                label += f", {ratios[client]:.1f} times ours"
-            shapes.append(_bar(_BARS_LEFT, y, width, client))
-            shapes.append(_text(_BARS_LEFT + width + 6, y + 10, label, 'font-size="11"'))
+            shapes.append(_text(x, y + 10, NAMES[client], _SMALL))
+            shapes.append(_bar(x + _LABELS, y, width, client))
+            shapes.append(_text(x + _LABELS + width + 6, y + 10, duration(sample.seconds), _SMALL))
             y += _PITCH
-        y += _GAP
+    y += _GAP
     for line in caption:
         y += _LINE
-        shapes.append(_text(_MARGIN, y - _LINE / 2, line, 'font-size="11" fill="#59636e"'))
+        shapes.append(_text(_MARGIN, y - _LINE / 2, line, f'{_SMALL} fill="#59636e"'))
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {y + _GAP}" '

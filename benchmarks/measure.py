@@ -12,15 +12,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 import attrs
 import orjson
 
-from .cache import ROOT, node_project, python_environment
-from .rows import Row
+from .cache import ROOT, node, node_project, python_environment
+from .rows import INTERFACES, Row
 from .script import Work
 
 Clock = Literal["wall", "cpu", "launch"]
@@ -28,7 +28,7 @@ Clock = Literal["wall", "cpu", "launch"]
 PYTHON_SDK = "1.2.0"
 TYPESCRIPT_SDK = "2.14.0"
 _PATIENCE_SECONDS = 300
-_MORE_RUNS_FOR_A_LAUNCH = 3
+_MORE_RUNS_FOR_A_LAUNCH = 2
 
 
 class WrongResult(Exception):
@@ -47,10 +47,13 @@ class Result:
     size: int
     medians: dict[str, Sample]
     """By client."""
+    smaller: "Result | None" = None
 
     @property
     def title(self) -> str:
-        return self.row.title.format(f"{self.size:,}") + " (one run)" * self.row.once
+        sizes = [self.smaller.size, self.size] if self.smaller else [self.size]
+        title = self.row.title.format(" / ".join(f"{size:,}" for size in sizes))
+        return title + " (one run)" * (self.row.most_runs == 1)
 
 
 def precompile() -> None:
@@ -64,32 +67,40 @@ def command(program: str) -> list[str]:
     """Return the argv of one of `clients`, or of a peer, which is installed if need be."""
     if program == "typescript":
         folder = node_project("node", f"@agentclientprotocol/sdk@{TYPESCRIPT_SDK}", "zod@4", "ws@8")
-        return ["node", str(shutil.copy(ROOT / "benchmarks/clients/official.mjs", folder))]
+        return [node()[0], str(shutil.copy(ROOT / "benchmarks/clients/official.mjs", folder))]
     if program == "python":
         python = python_environment("python", f"agent-client-protocol[http]=={PYTHON_SDK}")
         return [str(python), "-m", "benchmarks.clients.official"]
+    if program in INTERFACES:
+        return [sys.executable, "-m", "benchmarks.clients.ours", program]
     return [sys.executable, "-m", f"benchmarks.clients.{program}"]
 
 
-def measure(
-    row: Row, clients: Collection[str], runs: int, scale: float, cpu: bool = False
-) -> Result:
-    programs = {"ours": row.program} | {peer: peer for peer in row.peers}
-    samples: dict[str, list[Sample]] = {client: [] for client in programs if client in clients}
-    size = _scaled(row, scale)
+def clients_of(row: Row, chosen: Collection[str]) -> list[str]:
+    """A program that is neither an interface nor a peer goes with trio."""
+    everyone = [*row.ours, *row.peers]
+    return [c for c in everyone if (c if c in (*INTERFACES, *row.peers) else "trio") in chosen]
+
+
+def measure(row: Row, clients: Sequence[str], runs: int, scale: float, cpu: bool = False) -> Result:
     clock: Clock = "launch" if row.from_launch else "cpu" if cpu else "wall"
-    runs = 1 if row.once else runs * _MORE_RUNS_FOR_A_LAUNCH if row.from_launch else runs
-    with _built(row, size) as work:
-        for _ in range(runs):
-            for client, taken in samples.items():
-                taken.append(run_once(command(programs[client]), work, clock))
-    return Result(row, size, {client: _median(taken) for client, taken in samples.items()})
+    runs = min(runs, row.most_runs or runs) * (_MORE_RUNS_FOR_A_LAUNCH if row.from_launch else 1)
+    result = None
+    for size in (_scaled(size, scale) for size in (row.small, row.size) if size):
+        samples: dict[str, list[Sample]] = {client: [] for client in clients}
+        with _built(row, size) as work:
+            for _ in range(runs):
+                for client, taken in samples.items():
+                    taken.append(run_once(command(client), work, clock))
+        result = Result(row, size, {c: _median(taken) for c, taken in samples.items()}, result)
+    assert result
+    return result
 
 
-def profile(row: Row, scale: float, output: Path) -> None:
-    """Run our side once under cProfile, which writes `output`."""
-    python, *program = command(row.program)
-    with _built(row, _scaled(row, scale)) as work:
+def profile(row: Row, client: str, scale: float, output: Path) -> None:
+    """Run one client once under cProfile, which writes `output`."""
+    python, *program = command(client)
+    with _built(row, _scaled(row.size, scale)) as work:
         run_once([python, "-m", "cProfile", "-o", str(output), *program], work)
 
 
@@ -119,8 +130,8 @@ def run_once(program: list[str], work: Work, clock: Clock = "wall") -> Sample:
     return Sample({"wall": seconds, "cpu": cpu_seconds, "launch": since_launch}[clock], peak)
 
 
-def _scaled(row: Row, scale: float) -> int:
-    return max(1, round(row.size * scale))
+def _scaled(size: int, scale: float) -> int:
+    return max(1, round(size * scale))
 
 
 @contextlib.contextmanager

@@ -1,10 +1,10 @@
-"""Results as lines of a table, each held against its goals, for the terminal and for Markdown."""
+"""Results as lines of tables, each held against its goals, for the terminal and for Markdown."""
 
 import os
 import platform
 import re
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import attrs
@@ -13,78 +13,113 @@ import psutil
 from acp_client import __version__
 
 from .measure import PYTHON_SDK, TYPESCRIPT_SDK, Result
-from .rows import PEERS
+from .rows import INTERFACES, PEERS
 
-NAMES = {"ours": "acp_client", "python": "Python SDK", "typescript": "TypeScript SDK"}
-HEADINGS = ("Workload", *NAMES.values(), "Goal", "Met")
-_WIDTHS = (48, 21, 18, 18, 16, 3)
+NAMES = {name: name for name in INTERFACES} | {
+    "python": "Python SDK",
+    "typescript": "TypeScript SDK",
+}
+_RACE = ("Workload", *NAMES.values(), "Goal")
+_EACH = ("Workload", *INTERFACES, "Goal")
+_ALONE = ("Workload", "Time", "Goal")
+_MISSED = " ✗"
 
 
 @attrs.frozen
 class Line:
-    title: str
-    figures: Mapping[str, str]
-    """By client."""
-    goals: Sequence[tuple[str, bool]]
+    headings: Sequence[str]
+    cells: Sequence[str]
 
     @property
-    def missed(self) -> bool:
-        return not all(met for _, met in self.goals)
-
-    @property
-    def cells(self) -> list[str]:
-        goals = ", ".join(goal for goal, _ in self.goals)
-        met = "NO" if self.missed else "yes" if goals else ""
-        return [self.title, *(self.figures.get(client, "") for client in NAMES), goals, met]
+    def misses(self) -> int:
+        return sum(cell.endswith(_MISSED) for cell in self.cells)
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
 
 
-def speedups(result: Result) -> dict[str, float]:
-    """Return how many times as fast we were as each peer that ran."""
-    ours, medians = result.medians.get("ours"), result.medians
-    return {
-        peer: medians[peer].seconds / ours.seconds for peer in PEERS if ours and peer in medians
-    }
+def speedups(result: Result, client: str) -> dict[str, float]:
+    """Return how many times as fast `client` was as each peer that ran."""
+    medians = result.medians
+    return {p: medians[p].seconds / medians[client].seconds for p in PEERS if p in medians}
+
+
+def _figure(result: Result, client: str, baseline: Result | None) -> str:
+    row, seconds = result.row, result.medians[client].seconds
+    text = duration(seconds)
+    if client in PEERS:
+        return text
+    met = seconds <= (row.max_seconds or seconds)
+    if result.smaller:
+        text = f"{duration(result.smaller.medians[client].seconds)} / {text}"
+    if ratios := speedups(result, client):
+        text += f" ({', '.join(f'{ratio:.1f}x' for ratio in ratios.values())})"
+        goals = dict(zip(PEERS, row.goals.get(client, ()), strict=False))
+        met &= all(ratio >= goals.get(peer, 0) for peer, ratio in ratios.items())
+    if base := baseline or (result.smaller if row.at_most else None):
+        cost = (seconds / result.size) / (base.medians[client].seconds / base.size)
+        text += f" (cost {cost:.2f})"
+        met &= cost <= (row.at_most or cost)
+    return text if met else text + _MISSED
+
+
+def _goal(result: Result) -> str:
+    row = result.row
+    if row.at_most:
+        return f"cost {row.at_most:g}"
+    if row.max_seconds:
+        return duration(row.max_seconds)
+    awaited, blocking = (
+        ", ".join(f"{goal:g}x" for goal in row.goals.get(name, ())) for name in ("trio", "sync")
+    )
+    return awaited if awaited == blocking else f"{awaited}; sync {blocking}"
 
 
 def lines(result: Result, earlier: Mapping[str, Result]) -> Iterator[Line]:
-    row, medians, ours = result.row, result.medians, result.medians.get("ours")
-    figures = {client: duration(sample.seconds) for client, sample in medians.items()}
-    goals = []
-    for peer, ratio in speedups(result).items():
-        figures[peer] += f" ({ratio:.1f}x)"
-        if goal := row.peers[peer]:
-            goals.append((f"{goal:g}x", ratio >= goal))
-    if ours and row.baseline and (base := earlier.get(row.baseline.name)):
-        cost = (ours.seconds / result.size) / (base.medians["ours"].seconds / base.size)
-        figures["ours"] += f" (cost {cost:.2f})"
-        if row.at_most:
-            goals.append((f"cost {row.at_most:g}", cost <= row.at_most))
-    if ours and row.max_seconds:
-        goals.append((duration(row.max_seconds), ours.seconds <= row.max_seconds))
-    yield Line(result.title, figures, goals)
-    if ours and (most := row.max_megabytes):
-        figures = {client: f"{sample.peak_megabytes:.0f} MB" for client, sample in medians.items()}
-        yield Line("peak memory on that", figures, [(f"{most:g} MB", ours.peak_megabytes <= most)])
+    row, medians = result.row, result.medians
+    headings, columns = (
+        (_RACE, list(NAMES))
+        if row.peers
+        else (_EACH, list(INTERFACES))
+        if row.ours[0] in INTERFACES
+        else (_ALONE, list(row.ours))
+    )
+
+    def line(title: str, figures: Mapping[str, str], goal: str) -> Line:
+        return Line(headings, [title, *(figures.get(client, "") for client in columns), goal])
+
+    baseline = earlier.get(row.baseline.name) if row.baseline else None
+    yield line(result.title, {c: _figure(result, c, baseline) for c in medians}, _goal(result))
+    if most := row.max_megabytes:
+        peaks = {client: sample.peak_megabytes for client, sample in medians.items()}
+        figures = {
+            client: f"{peak:.0f} MB" + _MISSED * (client in row.ours and peak > most)
+            for client, peak in peaks.items()
+        }
+        yield line("peak memory on that", figures, f"{most:g} MB")
 
 
 def aligned(cells: Sequence[str]) -> str:
-    return "".join(map(str.ljust, cells, _WIDTHS)).rstrip()
+    ours, peers = (25, (12, 16)) if len(cells) == len(_RACE) else (32, ())
+    widths = (48, ours, ours, ours, *peers, 0)
+    return "".join(map(str.ljust, (f"{cell} " for cell in cells), widths)).rstrip()
 
 
 def markdown(table: Sequence[Line], caption: str) -> str:
-    rows = [HEADINGS, ["---"] * len(HEADINGS), *(line.cells for line in table)]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in rows) + f"\n{caption}\n"
+    parts = []
+    for headings, group in groupby(table, lambda line: line.headings):
+        rows = [headings, ["---"] * len(headings), *(line.cells for line in group)]
+        parts.append("".join(f"| {' | '.join(cells)} |\n" for cells in rows))
+    return "\n".join([*parts, f"{caption}\n"])
 
 
-def setting(runs: int, cpu: bool, with_node: bool) -> tuple[str, str]:
+def setting(runs: int, cpu: bool, node: str | None) -> tuple[str, str]:
     """Describe the machine, and the software."""
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    node = subprocess.getoutput("node --version").lstrip("v") if with_node else ""
     return (
         f"Median {'CPU' if cpu else 'wall'} time of {runs} run{'s' * (runs > 1)} on "
         f"{model[1] if model else platform.machine()}, "

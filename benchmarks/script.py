@@ -43,6 +43,10 @@ class Work:
         return cls(job, len(texts), zlib.crc32("".join(texts).encode()))
 
 
+def chunk(text: str, kind: str = "agent_message_chunk") -> Raw:
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
+
+
 def telling_text(update: Raw) -> str:
     """Return from the wire form what `Tally.see` takes from the typed one."""
     match update:
@@ -62,12 +66,15 @@ class Script:
         self._rounds: list[tuple[list[tuple[bytes, bytes]], bytes]] = []
         self._steps: list[tuple[bytes, bytes]] = []
         self._unwritten: list[bytes] = []
+        self._spoken: set[int] = set()
         self._count = 0
         self._checksums: dict[int, int] = defaultdict(int)
 
     def update(self, update: Raw, session: int = 0) -> None:
         self._add(session, {"method": "session/update"}, {"update": update})
         self._count += 1
+        if update["sessionUpdate"] == "agent_message_chunk":
+            self._spoken.add(session)
         text = telling_text(update).encode()
         self._checksums[session] = zlib.crc32(text, self._checksums[session])
 
@@ -86,6 +93,11 @@ class Script:
         self._steps.append((self._take(), b""))
 
     def end_round(self) -> None:
+        """A turn with no text stays open a while for late text, which is not what we time."""
+        for session in range(self._sessions):
+            if session not in self._spoken:
+                self.update(chunk("Done."), session)
+        self._spoken.clear()
         self._rounds.append((self._steps, self._take()))
         self._steps = []
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from fixtures.reference_agent.long_recording import write_long_recording
 
 from .cache import ROOT
-from .script import Script, Work
-from .workloads import chunk, tokens
+from .script import Script, Work, chunk
+from .workloads import tokens
 
 
 def _printed(script: Script, folder: Path, subcommand: str, texts: list[str]) -> Work:

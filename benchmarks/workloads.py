@@ -9,7 +9,7 @@ import attrs
 import orjson
 
 from .cache import ROOT
-from .script import Raw, Script, Work
+from .script import Raw, Script, Work, chunk
 
 ENGLISH = (
     "the a of to and in is that it for function returns value when file test we should this "
@@ -30,10 +30,6 @@ def tokens(language: str = ENGLISH) -> Iterator[str]:
     words, chance = language.split(" "), random.Random(0)
     while True:
         yield " ".join(chance.choices(words, k=chance.randint(1, 4))) + " "
-
-
-def chunk(text: str, kind: str = "agent_message_chunk") -> Raw:
-    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
 
 
 def source_code(lines: int, seed: int = 0) -> str:
@@ -74,7 +70,7 @@ def chunks(folder: Path, size: int, language: str = ENGLISH, **job: object) -> W
     return _answer(size, language).save(folder, **job)
 
 
-def recorded_chunks(folder: Path, size: int) -> Work:
+def recorded(folder: Path, size: int) -> Work:
     return chunks(folder, size, options={"record": str(folder / "recording.jsonl")})
 
 
@@ -152,14 +148,13 @@ def short_turns(folder: Path, size: int) -> Work:
     return script.save(folder)
 
 
-def permissions(folder: Path, size: int) -> Work:
+def permissions(folder: Path, size: int, handler: str = "plain") -> Work:
     script = Script()
     for number in range(size):
         call = {"toolCallId": f"call_{number}", "title": "Run the tests", "kind": "execute"}
         params = {"toolCall": call, "options": _OPTIONS}
         script.request("session/request_permission", params, expect='"once"')
-    script.update(chunk("Done."))
-    return script.save(folder)
+    return script.save(folder, handler=handler)
 
 
 def large_messages(folder: Path, size: int) -> Work:
@@ -200,7 +195,7 @@ def terminal_output(folder: Path, size: int) -> Work:
     return script.save(folder, options={"terminals": True})
 
 
-def search(folder: Path, size: int, task: str, pattern: str) -> Work:
+def search(folder: Path, size: int, method: str, pattern: str) -> Work:
     """A tree of `size` files, in which one in a hundred is a test with a note in it."""
     root, code, wanted = folder / "tree", source_code(40), []
     for number in range(size):
@@ -213,5 +208,5 @@ def search(folder: Path, size: int, task: str, pattern: str) -> Work:
             wanted.append(f"test_{number}.py")
             (parent / wanted[-1]).write_text(f"{code}# TODO: check {number}\n")
     (root / ".gitignore").write_text("__pycache__/\n*.log\n/build\n!keep.log\n")
-    job = Script().save(folder, cwd=str(root), task=task, pattern=pattern).job
+    job = Script().save(folder, cwd=str(root), task="search", method=method, pattern=pattern).job
     return Work.finding(job, sorted(wanted))

@@ -16,29 +16,42 @@ BY_NAME = {row.name: row for row in ROWS}
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("mixed", 16), ("sessions", 16), ("permissions", 1), ("v2", 16)]
+    ("name", "client", "count"),
+    [
+        ("mixed", "trio", 16),
+        ("sessions", "sync", 16),
+        ("permissions", "aio", 1),
+        ("v2", "trio", 16),
+    ],
 )
-def test_our_client_reports_every_update(name, count, tmp_path):
-    row = BY_NAME[name]
-    work = row.build(tmp_path, 16)
+def test_our_client_reports_every_update(name, client, count, tmp_path):
+    work = BY_NAME[name].build(tmp_path, 16)
     assert work.count == count
-    run_once(command(row.program), work)  # raises unless the count and checksum agree
+    run_once(command(client), work)  # raises unless the count and checksum agree
 
 
 def test_a_run_with_the_wrong_content_does_not_count(tmp_path):
     work = BY_NAME["turns"].build(tmp_path, 3)
     with pytest.raises(WrongResult, match=f"saw 3 items with checksum {work.checksum},"):
-        run_once(command("ours"), attrs.evolve(work, checksum=work.checksum + 1))
+        run_once(command("trio"), attrs.evolve(work, checksum=work.checksum + 1))
 
 
 def test_the_table_and_the_chart_show_ratios_and_a_missed_goal():
-    medians = {"ours": Sample(0.5, 30), "python": Sample(6, 60), "typescript": Sample(1, 120)}
-    result = Result(BY_NAME["chunks"], 1000, medians)
+    ours = {"trio": Sample(0.2, 30), "aio": Sample(0.25, 40), "sync": Sample(0.25, 30)}
+    peers = {"python": Sample(6, 60), "typescript": Sample(1.1, 120)}
+    result = Result(BY_NAME["chunks"], 1000, ours | peers)
     speed, memory = report.lines(result, {})
-    assert speed.cells[1:] == ["500 ms", "6.00 s (12.0x)", "1.00 s (2.0x)", "10x, 3x", "NO"]
-    assert memory.cells[1:] == ["30 MB", "60 MB", "120 MB", "45 MB", "yes"]
+    assert speed.cells[1:] == [
+        "200 ms (30.0x, 5.5x)",
+        "250 ms (24.0x, 4.4x) ✗",
+        "250 ms (24.0x, 4.4x)",
+        "6.00 s",
+        "1.10 s",
+        "15x, 5x; sync 15x, 4x",
+    ]
+    assert memory.cells[1:] == ["30 MB", "40 MB ✗", "30 MB", "60 MB", "120 MB", "35 MB"]
     texts = list(ElementTree.fromstring(chart([result], ["A <small> machine"])).itertext())
-    assert {"6.00 s, 12.0 times ours", "A <small> machine"} <= set(texts)
+    assert {"6.00 s", "sync", "A <small> machine"} <= set(texts)
 
 
 ORDER = Order("turn", chunks=3)

@@ -61,6 +61,11 @@ async function reach(agent) {
   return createHttpStream(agent);
 }
 
+function allowOnce({ params }) {
+  const { optionId } = params.options.find((option) => option.kind === "allow_once");
+  return { outcome: { outcome: "selected", optionId } };
+}
+
 const tallies = new Map();
 
 await acp
@@ -68,10 +73,10 @@ await acp
   .onNotification(toClient.session.update, ({ params }) => {
     tallies.get(params.sessionId).see(params.update);
   })
-  .onRequest(toClient.session.requestPermission, ({ params }) => {
-    const { optionId } = params.options.find((option) => option.kind === "allow_once");
-    return { outcome: { outcome: "selected", optionId } };
-  })
+  .onRequest(
+    toClient.session.requestPermission,
+    job.handler === "async" ? async (request) => allowOnce(request) : allowOnce,
+  )
   .connectWith(await reach(job.agent), async (context) => {
     async function converse(sessionId) {
       for (let turn = 0; turn < job.turns; turn++) {

@@ -12,6 +12,8 @@ from acp import schema
 
 from .tally import Stopwatch, Tally
 
+_ROOMY = {"limit": 50 * 2**20}  # as it gives agents; with asyncio's 64 KiB, long lines are slower
+
 
 class Consumer:
     def __init__(self) -> None:
@@ -33,7 +35,7 @@ class Consumer:
 async def connect_v1(consumer: Any, agent: str | list[str]) -> AsyncIterator[Any]:
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(agent, list):
-            spawning = acp.spawn_agent_process(consumer, *agent)
+            spawning = acp.spawn_agent_process(consumer, *agent, transport_kwargs=_ROOMY)
             connection, _ = await stack.enter_async_context(spawning)
         else:
             connection = acp.connect_to_agent(consumer, await reach(agent))

@@ -1,70 +1,86 @@
-"""A job on `acp_client`, through trio."""
+"""A job on `acp_client`, through the interface that the first argument names."""
 
-from __future__ import annotations
-
+import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import orjson
-import trio
 
-from acp_client import allow_all, open_client
+import acp_client
 
+from .interfaces import INTERFACES, done, entered
 from .tally import Stopwatch, Tally
 
-if TYPE_CHECKING:
-    from acp_client import Client, Session
 
-Job = dict[str, Any]
-
-
-async def converse(session: Session, turns: int, tally: Tally) -> None:
-    see = tally.see
-    for _ in range(turns):
-        async with session.stream("Go on") as turn:
-            async for update in turn:
-                see(update)
+def allow_once(request: Any) -> Any:
+    return next(option for option in request.options if option.kind == "allow_once")
 
 
-async def stream(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
-    async with trio.open_nursery() as unanswered:
-        for _ in range(job.get("pending", 1) - 1):
-            unanswered.start_soon(client.request, "_benchmark/never_answered", {})
-        sessions = {await client.new_session(): Tally() for _ in range(job["sessions"])}
+async def allow_once_later(request: Any) -> Any:
+    return next(option for option in request.options if option.kind == "allow_once")
+
+
+class Job:
+    """Each task is a method, which stops the watch and returns what it saw."""
+
+    def __init__(self, interface: str, job: dict[str, Any]) -> None:
+        self.way, self.job = INTERFACES[interface](), job
+        self.watch = Stopwatch()
+
+    def options(self) -> dict[str, Any]:
+        job = self.job
+        options = {"cwd": job["cwd"], "protocol_version": job["version"], **job.get("options", {})}
+        if handler := job.get("handler"):
+            options["permissions"] = allow_once_later if handler == "async" else allow_once
+        return options
+
+    async def main(self) -> None:
+        task = getattr(self, self.job["task"])
+        opening = self.way.module.open_client(self.job["agent"], **self.options())
+        async with entered(opening) as client:
+            self.watch.start()
+            self.watch.report(await task(client))
+
+    async def stream(self, client: Any) -> list[Tally]:
+        job = self.job
+        sessions = {await done(client.new_session()): Tally() for _ in range(job["sessions"])}
         if not job.get("time_opening"):
-            watch.start()
-        async with trio.open_nursery() as nursery:
-            for session, tally in sessions.items():
-                nursery.start_soon(converse, session, job["turns"], tally)
-        watch.stop()
-        unanswered.cancel_scope.cancel()
-    return list(sessions.values())
+            self.watch.start()
+        await self.way.together(
+            partial(self.way.read, partial(session.stream, "Go on"), job["turns"], tally.see)
+            for session, tally in sessions.items()
+        )
+        self.watch.stop()
+        return list(sessions.values())
 
+    async def stream_beside_requests(self, client: Any) -> list[Tally]:
+        tallies = []
 
-async def load(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
-    session = await client.load_session("session-00000")
-    watch.stop()
-    return [Tally(["".join(message.text for message in session.state.messages)])]
+        async def unanswered() -> None:
+            with contextlib.suppress(acp_client.ConnectionClosed):
+                await done(client.request("_benchmark/never_answered", {}))
 
+        async def stream() -> None:
+            tallies.extend(await self.stream(client))
+            await done(client.aclose())
 
-async def search(client: Client, job: Job, watch: Stopwatch) -> list[Tally]:
-    session = await client.new_session()
-    watch.start()
-    if job["task"] == "glob":
-        paths = (await session.glob(job["pattern"])).matches
-    else:
-        paths = [match.path for match in (await session.grep(job["pattern"])).matches]
-    watch.stop()
-    return [Tally(sorted(path.name for path in paths))]
+        await self.way.together([*[unanswered] * (self.job["pending"] - 1), stream])
+        return tallies
 
+    async def load(self, client: Any) -> list[Tally]:
+        session = await done(client.load_session("session-00000"))
+        self.watch.stop()
+        return [Tally(["".join(message.text for message in session.state.messages)])]
 
-async def main(job: Job) -> None:
-    task = {"stream": stream, "load": load, "glob": search, "grep": search}[job["task"]]
-    options = {"cwd": job["cwd"], "protocol_version": job["version"], **job.get("options", {})}
-    async with open_client(job["agent"], permissions=allow_all, **options) as client:
-        watch = Stopwatch()
-        watch.report(await task(client, job, watch))
+    async def search(self, client: Any) -> list[Tally]:
+        session = await done(client.new_session())
+        self.watch.start()
+        found = await done(getattr(session, self.job["method"])(self.job["pattern"]))
+        self.watch.stop()
+        return [Tally(sorted(getattr(match, "path", match).name for match in found.matches))]
 
 
 if __name__ == "__main__":
-    trio.run(main, orjson.loads(sys.argv[1]))
+    job = Job(sys.argv[1], orjson.loads(sys.argv[2]))
+    job.way.run(job.main)
