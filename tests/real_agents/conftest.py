@@ -46,10 +46,10 @@ class RealAgent:
     workspace: Path
 
     def open(self, **options):
-        return open_client(self.argv, **self._options(options))
+        return open_client(self.argv, **self.options(**options))
 
     def pool(self, **options):
-        return open_pool(self.argv, **self._options(options))
+        return open_pool(self.argv, **self.options(**options))
 
     def command(self, *arguments):
         """Run `acp-client ARGUMENTS` on this agent, in the workspace, and return when it ends."""
@@ -73,7 +73,8 @@ class RealAgent:
         paths = (path for path in self.workspace.rglob("*") if path.is_file())
         return {str(path.relative_to(self.workspace)): path.read_bytes() for path in paths}
 
-    def _options(self, options):
+    def options(self, **options):
+        """Return the options with which any interface opens `argv`, and then those given."""
         usual = {"cwd": self.workspace, "inherit_env": False, "startup_timeout_ms": 120_000}
         return usual | options | {"env": self.env | options.get("env", {})}
 
