@@ -1,4 +1,4 @@
-"""Converts between JSON values and models, through one cattrs converter.
+"""Converts between JSON values and models: by compiled readers one way, and cattrs the other.
 
 Types are checked and never coerced. Hooks are made on first use, one union branch at a time.
 """
@@ -42,12 +42,13 @@ UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches("SessionUp
 
 def decode(cls: type[T], raw: object) -> T:
     """Build a model from its wire form, or raise `DecodeError`."""
-    return _converter().structure(raw, cls)
+    value: T = _reader(cls)(raw)
+    return value
 
 
 def decode_as(form: Any, raw: object) -> Any:
     """Like `decode`, for a union, list or dict of models, such as `list[AuthMethod]`."""
-    return _converter().structure(raw, form)
+    return _reader(form)(raw)
 
 
 def decode_update(raw: Any) -> SessionUpdate:
@@ -72,12 +73,13 @@ def encode(model: object) -> dict[str, Any]:
     return encoded
 
 
-def _structure_hook(form: Any) -> Callable[[Any, Any], Any]:
+@cache
+def _reader(form: Any) -> Callable[[Any], Any]:
     shape = shape_of(form)
     root = shape if isinstance(shape, str) and not shape.islower() else "value"
     used = False
 
-    def structure(raw: Any, _: Any) -> Any:
+    def structure(raw: Any) -> Any:
         nonlocal used
         # Compiling costs more than one reading, and what start-up decodes comes only once.
         if used:
@@ -129,13 +131,9 @@ def _nested(value: Any, *, is_update: bool = False) -> Any:
 
 @cache
 def _converter() -> cattrs.BaseConverter:
-    import cattrs  # a turn of well-formed updates needs only their compiled hooks
+    import cattrs  # a turn of plain text encodes no model
 
     converter = cattrs.BaseConverter()
-    converter.register_structure_hook_factory(lambda _: True, _structure_hook)
-    # cattrs has hooks of its own for these, which come first and would coerce.
-    for plain in (str, int, float, bool):
-        converter.register_structure_hook(plain, _structure_hook(plain))
     converter.register_unstructure_hook_factory(attrs.has, _unstructure_hook)
     converter.register_unstructure_hook(Unknown, lambda unknown: unknown.raw)
     return converter

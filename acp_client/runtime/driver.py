@@ -6,6 +6,7 @@ engine's loop, so the agent is stopped even if that loop never runs again.
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
 from collections.abc import Awaitable, Callable, Set
@@ -148,7 +149,15 @@ class Driver:
         except ConnectionClosed as error:
             self._peer.receive_end(error)
             return 0
-        self._peer.receive(data)
+        if len(data) < _FULL_READ or not gc.isenabled():
+            self._peer.receive(data)
+        else:
+            # A burst is thousands of objects with no cycle. Passes over them cost a fifth of it.
+            gc.disable()
+            try:
+                self._peer.receive(data)
+            finally:
+                gc.enable()
         return len(data)
 
     def _read_to_the_end(self) -> None:
