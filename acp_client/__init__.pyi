@@ -25,6 +25,7 @@ from .errors import (
     ConfigError as ConfigError,
     ConnectionClosed as ConnectionClosed,
     NotSupported as NotSupported,
+    OutputError as OutputError,
     ProtocolError as ProtocolError,
     RequestTimeout as RequestTimeout,
     RpcError as RpcError,

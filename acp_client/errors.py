@@ -149,6 +149,14 @@ class TurnTooLong(AcpError):
     """A turn sent more than `Limits.max_turn_bytes`, and was cancelled."""
 
 
+class OutputError(AcpError):
+    """The agent gave no answer that fits `output`. `faults` are those of its last one."""
+
+    def __init__(self, description: str, faults: Sequence[str]) -> None:
+        super().__init__(description)
+        self.faults = list(faults)
+
+
 class SlowConsumer(AcpError):
     """A reader of updates fell further behind than `Limits.max_backlog_bytes`."""
 

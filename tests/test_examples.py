@@ -33,16 +33,20 @@ def run(example, agent, stdin):
     return subprocess.run(command, input=stdin, capture_output=True, text=True)
 
 
-def test_the_ci_script_reports_its_verdict_as_plain_text():
-    done = run("ci_review.py", echo(), "+ bug\n::error::\x1b[2J\nFAIL\n")
-    assert done.returncode == 1, done.stderr
-    assert "\x1b" not in done.stdout and "\n| ::error::" in done.stdout
-
-
-@pytest.mark.parametrize(("steps", "status"), [([Say("Fine.\nPASS")], 0), ([Crash()], 2)])
-def test_the_ci_script_passes_only_on_a_verdict(steps, status):
-    review = runpy.run_path(str(EXAMPLES / "ci_review.py"))["review"]
-    assert review(ScriptedAgent(steps).transport(), "+ change") == status
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ({"approve": True, "reasons": []}, 0),
+        ({"approve": False, "reasons": ["\n::error::\x1b[2J ##[error]"]}, 1),
+        ({"approve": "yes"}, 2),
+    ],
+)
+def test_the_ci_script_passes_only_on_a_verdict_and_prints_it_inertly(answer, status):
+    done = run("ci_review.py", ScriptedAgent([Say(json.dumps(answer))]).argv(), "+ change\n")
+    assert done.returncode == status, done.stderr
+    (line,) = done.stdout.splitlines()
+    assert json.loads(line) == (answer if status < 2 else None)
+    assert line.isprintable() and "##" not in line
 
 
 def test_results_and_errors_come_back_from_a_dask_cluster():

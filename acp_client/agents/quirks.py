@@ -13,6 +13,8 @@ class Quirks:
     """Modes that allow less than that one, besides those that any agent's name gives away."""
     asks_by_variable: bool = False
     """None of its modes asks. It is told to in its environment."""
+    shares_mcp_servers: bool = False
+    """All its sessions in one folder are offered the MCP servers of each."""
 
 
 _BY_AGENT_NAME = {
@@ -23,7 +25,7 @@ _BY_AGENT_NAME = {
     "@agentclientprotocol/codex-acp": Quirks(asking_mode="read-only"),
     # It reads a file before it creates it, and gives up if that read gets an error.
     "gemini-cli": Quirks(missing_reads_empty=True, asking_mode="default"),
-    "OpenCode": Quirks(asks_by_variable=True),
+    "OpenCode": Quirks(shares_mcp_servers=True, asks_by_variable=True),
     "qwen-code": Quirks(asking_mode="default"),
 }
 

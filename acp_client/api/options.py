@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from ..base.paths import StrPath as StrPath
 from ..base.timeouts import Timeouts, TimerOptions, check_names, timers_in
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 Agent: TypeAlias = "Sequence[StrPath] | str | Transport"
 """An argv list, a configured name, a `ws(s)://` or `http(s)://` URL, or a transport."""
 Meta: TypeAlias = Mapping[str, object]
+_T = TypeVar("_T")
+OutputSpec: TypeAlias = type[_T] | UnionType | Mapping[str, object] | None
+"""The type of an answer, or its JSON Schema."""
 
 
 class ConnectionOptions(TimerOptions, total=False):
@@ -65,6 +69,7 @@ class SessionOptions(CallOptions, total=False):
     mode: str | None
     additional_directories: Sequence[StrPath]
     mcp_servers: Sequence[McpServer | Mapping[str, object]]
+    tools: Collection[Callable[..., Any]] | None
     system_prompt: str | None
     system_prompt_mode: Literal["append", "override"]
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..host.files import FileService
     from ..host.gate import Gate
     from ..host.terminals import TerminalService
+    from ..tools.service import ToolService
 
 
 class Services:
@@ -49,8 +50,9 @@ class Services:
             self._would_refuse,
             self._tracing(),
         )
+        self._permissions = PermissionService(self._policy, self.agent, self.host)
         self.agent.peer.incoming.handlers |= {
-            **PermissionService(self._policy, self.agent, self.host).handlers(),
+            **self._permissions.handlers(),
             **self._serve_files(),
             **self._serve_terminals(),
             **self._serve_elicitation(),
@@ -59,6 +61,14 @@ class Services:
     @property
     def dialect(self) -> Dialect:
         return self.agent.counterpart.dialect
+
+    @cached_property
+    def tools(self) -> ToolService:
+        from ..tools.service import ToolService
+
+        service = ToolService(self.driver, self.agent, self.host, self._policy)
+        self._permissions.is_approved = service.is_ours
+        return service
 
     async def initialize(self) -> None:
         """Advertise what is switched on, the user's own handlers included."""

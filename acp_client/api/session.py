@@ -13,10 +13,10 @@ from ..engine import session, turn
 from ..errors import NOT_FOUND, NotSupported, RpcError
 from ..protocol.dialect import Raw, decode_result
 from ..protocol.prompt import Prompt, prepare
-from ..state.result import TurnResult
+from ..state.result import Output, TurnResult
 from ..state.session_state import SessionState, choices
 from .home import at_home
-from .options import CallOptions, apply_options
+from .options import CallOptions, OutputSpec, apply_options
 from .services import Services
 from .stream import Events, Turn, Updates, begin
 
@@ -110,9 +110,11 @@ class Session(SessionView):
         return {key: child.holder or Session(self._services, child, {}) for key, child in children}
 
     @at_home
-    async def prompt(self, prompt: Prompt, **options: Unpack[CallOptions]) -> TurnResult:
+    async def prompt(
+        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[CallOptions]
+    ) -> TurnResult[Output]:
         """Run a turn, after any that are ahead of it. Cancelling the task cancels the turn."""
-        call = self._turn(prompt, options)
+        call = self._turn(prompt, output, options)
         try:
             await begin(self._core, call)
             while call.result is None:
@@ -123,9 +125,11 @@ class Session(SessionView):
             raise call.error
         return call.result
 
-    def stream(self, prompt: Prompt, **options: Unpack[CallOptions]) -> Turn:
+    def stream(
+        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[CallOptions]
+    ) -> Turn:
         """Run a turn with `async with`, and read its updates with `async for`."""
-        return Turn(self._core, self._turn(prompt, options))
+        return Turn(self._core, self._turn(prompt, output, options))
 
     def events(self) -> Events:
         """Subscribe, with `async with`, to every change of `state`, whatever caused it."""
@@ -310,10 +314,15 @@ class Session(SessionView):
     async def _wait_out_cancel(self) -> None:
         await self._core.wait_out_cancel()
 
-    def _turn(self, prompt: Prompt, options: CallOptions) -> turn.Turn:
+    def _turn(self, prompt: Prompt, output: object, options: CallOptions) -> turn.Turn:
         self._check_not_child()
         params, timeouts = apply_options({}, self._core.timeouts, options)
-        return self._core.new_turn(prepare(prompt, params, self._services.dialect), timeouts)
+        prepared = prepare(prompt, params, self._services.dialect)
+        if output is None:
+            return self._core.new_turn(prepared, timeouts)
+        from ..engine.typed_turn import typed_turn
+
+        return typed_turn(self._core, prepared, timeouts, output)
 
     async def _call(
         self,

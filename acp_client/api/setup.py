@@ -46,13 +46,18 @@ async def set_up(
     named = defaults.agent_folders(folders)
     roots = tuple(dict.fromkeys(map(real_path, folders)))
     workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
-    method, params = services.dialect.setup_request(
-        setup, _params(services, defaults, named, options) | fields
-    )
+    params = _params(services, defaults, named, options) | fields
+    server = None
+    if tools := options.get("tools"):
+        server = services.tools.open(tools, workspace.cwd, defaults.remote_paths)
+        params["mcpServers"].append(server.entry)
+    method, params = services.dialect.setup_request(setup, params)
 
     def finish(core: engine.Session, result: Any) -> Session:
         result = result if isinstance(result, dict) else {}
         fold_setup(core.state, result, services.dialect)
+        if server is not None:
+            server.attach(core)
         return Session(services, core, result)
 
     def adopt(result: Any) -> Session:
@@ -63,24 +68,28 @@ async def set_up(
         core.restored = setup == "fork"
         return finish(core, result)
 
-    if setup in ("new", "fork"):
-        with sessions.expecting(workspace):
-            session: Session = await counterpart.call(method, params, timeouts, adopt, UNNAMED)
-    else:
-        if older := sessions.open.get(workspace.session_id):
-            await older.wait_out_cancel()
-        with sessions.restoring(workspace, timeouts) as core:
+    try:
+        if setup in ("new", "fork"):
+            with sessions.expecting(workspace):
+                session: Session = await counterpart.call(method, params, timeouts, adopt, UNNAMED)
+        else:
+            if older := sessions.open.get(workspace.session_id):
+                await older.wait_out_cancel()
+            with sessions.restoring(workspace, timeouts) as core:
 
-            def restored(result: Any) -> Session:
-                if not services.dialect.marks_replay_end:
-                    core.forget_child_activity()
-                return finish(core, result)
+                def restored(result: Any) -> Session:
+                    if not services.dialect.marks_replay_end:
+                        core.forget_child_activity()
+                    return finish(core, result)
 
-            deadline_at = services.runtime.now() + timeouts.deadline.seconds
-            session = await counterpart.call(method, params, timeouts, restored)
-            if setup == "load" or not services.dialect.marks_replay_end:
-                left = deadline_at - services.runtime.now()
-                await core.wait_for_replay(left, expected=setup == "load")
+                deadline_at = services.runtime.now() + timeouts.deadline.seconds
+                session = await counterpart.call(method, params, timeouts, restored)
+                if setup == "load" or not services.dialect.marks_replay_end:
+                    left = deadline_at - services.runtime.now()
+                    await core.wait_for_replay(left, expected=setup == "load")
+    finally:
+        if server is not None and server.session is None:
+            server.end()
     try:
         await _choose_mode(
             services, session, options.get("mode") or defaults.mode, defaults.must_ask

@@ -131,9 +131,11 @@ class Session:
         if self.closed is not None:
             raise self._copy(self.closed)
 
-    def new_turn(self, prompt: PreparedPrompt, timeouts: Timeouts) -> Turn:
+    def new_turn(
+        self, prompt: PreparedPrompt, timeouts: Timeouts, make: Callable[..., Turn] = Turn
+    ) -> Turn:
         """It changes nothing here, so any thread may call it."""
-        return Turn(
+        return make(
             self.counterpart,
             self.state,
             self.workspace,

@@ -291,12 +291,15 @@ class Turn(Call):
 
     def _finish(self) -> None:
         if self.phase is not DONE:
-            self._peer.finish(self)
-            for alarm in (self._alarm, self._quiet):
-                if alarm is not None:
-                    self._peer.timer.stop(alarm)
-            self._alarm = self._quiet = None
+            self._stop_waiting()
             self._enter(DONE)
+
+    def _stop_waiting(self) -> None:
+        self._peer.finish(self)
+        for alarm in (self._alarm, self._quiet):
+            if alarm is not None:
+                self._peer.timer.stop(alarm)
+        self._alarm = self._quiet = None
 
     def _open_tool_calls(self) -> list[ToolCallState]:
         return [call for call in self._record.tool_calls if call.is_open]

@@ -34,7 +34,7 @@ class Refused(RpcError):
         self.entry = title, kind, path
 
 
-def _follow(policy: Policy | None, subject: Subject) -> tuple[Action | None, Policy | None]:
+def follow(policy: Policy | None, subject: Subject) -> tuple[Action | None, Policy | None]:
     """Return what the rules say, through any that hand on to others, and who has the last word."""
     action = None
     while isinstance(policy, Rules) and action not in ("allow", "deny"):
@@ -44,7 +44,7 @@ def _follow(policy: Policy | None, subject: Subject) -> tuple[Action | None, Pol
 
 def would_refuse(policy: Policy, call: Call, workspace: Workspace) -> bool:
     """Say whether `policy` would have refused `call` without asking anybody."""
-    action, last = _follow(policy, subject_of(call, workspace.cwd, workspace.roots))
+    action, last = follow(policy, subject_of(call, workspace.cwd, workspace.roots))
     return action == "deny" or (action != "allow" and last in (None, deny_all))
 
 
@@ -57,7 +57,7 @@ class Gate:
 
     def check_file(self, workspace: Workspace, name: str, real: Path, *, write: bool) -> None:
         kind, roots = "edit" if write else "read", workspace.roots
-        action, last = _follow(self.policy, Subject(kind, workspace.cwd, roots, [name]))
+        action, last = follow(self.policy, Subject(kind, workspace.cwd, roots, [name]))
         if action == "deny":
             reason = "a rule of the user's denies it"
         elif self.sandbox and not (self.sandbox.can_write if write else self.sandbox.can_read)(
@@ -88,7 +88,7 @@ class Gate:
             command=command,
             is_whole=not sets_variables,
         )
-        if _follow(self.policy, subject)[0] == "deny":
+        if follow(self.policy, subject)[0] == "deny":
             line = command if isinstance(command, str) else " ".join(command)
             raise Refused(f"Run {excerpt(line)}", "execute", None, "a rule of the user's denies it")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,13 @@ from ..protocol.convert import DecodeError, decode
 from ..rpc.handler import Handler
 from ..state.session_state import SessionState
 from .context import Host
-from .permissions import CANCELLED, PermissionRequest, Policy, decide, runnable
+from .permissions import CANCELLED, PermissionRequest, Policy, allow_all, decide, runnable
 
 
 class PermissionService:
+    is_approved: Callable[[PermissionRequest], bool] | None = None
+    """Picks out the requests that need no policy."""
+
     def __init__(self, policy: Policy, agent: Agent, host: Host) -> None:
         self._policy = runnable(policy, host)
         self._sessions = agent.sessions
@@ -54,4 +58,6 @@ class PermissionService:
             meta if isinstance(meta := get("_meta"), dict) else None,
             self._host,
         )
-        return decide(self._policy, request, partial(state.close_question, question))
+        is_approved = self.is_approved is not None and self.is_approved(request)
+        policy = allow_all if is_approved else self._policy
+        return decide(policy, request, partial(state.close_question, question))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..api.connect import Opening
 from ..api.home import Closable, at_home, leaves
-from ..api.options import ClientOptions, SessionOptions, StrPath
+from ..api.options import ClientOptions, OutputSpec, SessionOptions, StrPath
 from ..base.limits import Limits
 from ..base.runtime import Runtime, Tasks
 from ..base.timeouts import Timeouts, check_names, timers_in
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..api.client import Client
     from ..api.session import Session
     from ..protocol.prompt import Prompt
-    from ..state.result import TurnResult
+    from ..state.result import Output, TurnResult
 
 
 class PoolOptions(ClientOptions, total=False):
@@ -67,6 +67,18 @@ def _check_count(option: str, value: object, least: int) -> int:
     if value < least:
         raise ValueError(f"{option} must be at least {least}, not {value}.")
     return value
+
+
+def _check_typed(output: object, options: SessionOptions) -> None:
+    """Raise now what each prompt would fail with."""
+    if output is not None:
+        from ..typed.answer import shape_of_output
+
+        shape_of_output(output)
+    if tools := options.get("tools"):
+        from ..tools.function import tools_from
+
+        tools_from(tools)
 
 
 class PoolView:
@@ -132,11 +144,12 @@ class Pool(PoolView, Closable):
         cwd: StrPath | None = None,
         *,
         model: str | None = None,
+        output: OutputSpec[Output] = None,
         **options: Unpack[SessionOptions],
-    ) -> TurnResult:
+    ) -> TurnResult[Output]:
         """Run one turn in a session of its own, which is then freed."""
         outcome = Outcome(0, Task(prompt))
-        return await self._run(self._acquire_nested, cwd, model, options, outcome)
+        return await self._run(self._acquire_nested, cwd, model, output, options, outcome)
 
     def map(
         self,
@@ -145,6 +158,7 @@ class Pool(PoolView, Closable):
         *,
         concurrency: int | None = None,
         model: str | None = None,
+        output: OutputSpec[Any] = None,
         **options: Unpack[SessionOptions],
     ) -> Outcomes:
         """Run each prompt as `prompt` does, `concurrency` at a time, giving outcomes as they come.
@@ -159,8 +173,9 @@ class Pool(PoolView, Closable):
             )
         check_names("map", options, SessionOptions)
         Timeouts().for_call(timers_in(options))
+        _check_typed(output, options)
         count = self._size if concurrency is None else _check_count("concurrency", concurrency, 1)
-        run = partial(self._run, self._acquire, cwd, model, options)
+        run = partial(self._run, self._acquire, cwd, model, output, options)
         return Outcomes(self._runtime, prompts, count, run, self._shared.check_open)
 
     @leaves
@@ -178,6 +193,7 @@ class Pool(PoolView, Closable):
         acquire: Acquire,
         cwd: StrPath | None,
         model: str | None,
+        output: OutputSpec[Any],
         options: SessionOptions,
         outcome: Outcome,
     ) -> TurnResult:
@@ -189,7 +205,7 @@ class Pool(PoolView, Closable):
         async with prepared(self._shared, acquire, set_up) as (agent, session):
             outcome.session_id = session.id
             try:
-                return await session.prompt(task.prompt)
+                return await session.prompt(task.prompt, output=output)
             finally:
                 agent.discard(session)
 

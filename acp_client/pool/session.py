@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..api.home import HomeBlock, at_home
-from ..api.options import CallOptions, SessionOptions, StrPath
+from ..api.options import CallOptions, OutputSpec, SessionOptions, StrPath
 from ..base.text import excerpt
 from ..errors import RpcError, SessionClosed
 from .lease import prepared
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..api.session import Session
     from ..api.stream import Turn
     from ..protocol.prompt import Prompt
-    from ..state.result import TurnResult
+    from ..state.result import Output, TurnResult
     from ..state.session_state import SessionState
     from .supervisor import PooledAgent
 
@@ -84,19 +84,24 @@ class PooledSession(PooledSessionView):
                 self._users -= 1
 
     @at_home
-    async def prompt(self, prompt: Prompt, **options: Unpack[CallOptions]) -> TurnResult:
+    async def prompt(
+        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[CallOptions]
+    ) -> TurnResult[Output]:
         """Run a turn, after any that are ahead of it. Cancelling the task cancels the turn."""
         async with self._lease() as session:
-            return await session.prompt(prompt, **options)
+            return await session.prompt(prompt, output=output, **options)
 
     def stream(
-        self, prompt: Prompt, **options: Unpack[CallOptions]
+        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[CallOptions]
     ) -> AbstractAsyncContextManager[Turn]:
         """Run a turn with `async with`, and read its updates with `async for`."""
 
         @asynccontextmanager
         async def leased() -> AsyncIterator[Turn]:
-            async with self._lease() as session, session.stream(prompt, **options) as turn:
+            async with (
+                self._lease() as session,
+                session.stream(prompt, output=output, **options) as turn,
+            ):
                 yield turn
 
         return HomeBlock(self._runtime, leased())

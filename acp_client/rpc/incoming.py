@@ -11,7 +11,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,8 @@ logger = logging.getLogger("acp_client")
 
 _serving: ContextVar[_Job | None] = ContextVar("acp_client request", default=None)
 
+_Send = Callable[[dict[str, Any]], None]
+
 
 class _Job:
     """A request whose handler is running in a task."""
@@ -36,7 +38,10 @@ class _Job:
     held: list[Hashable]
     watchdog: Alarm | None = None
 
-    def __init__(self, request_id: Any, method: str, handler: Handler, key: Hashable) -> None:
+    def __init__(
+        self, request_id: Any, method: str, handler: Handler, key: Hashable, send: _Send
+    ) -> None:
+        self.send = send
         self.id = request_id
         self.method = method
         self.handler = handler
@@ -49,7 +54,7 @@ class Incoming:
         wire: Wire,
         timer: Timer,
         limits: Limits,
-        send: Callable[[dict[str, Any]], None],
+        send: _Send,
         key_of: Callable[[Any], Hashable],
         context_for: Callable[[Hashable], Context | None],
     ) -> None:
@@ -73,12 +78,22 @@ class Incoming:
         else:
             context.run(self._serve, request_id, method, params, key)
 
-    def refuse(self, request_id: Any, error: RpcError) -> None:
+    def serve_aside(
+        self, method: str, handler: Handler, params: Any, key: Hashable, send: _Send
+    ) -> Callable[[], None]:
+        """Serve a request that came another way, with an async handler, and return its cancel."""
+        job = _Job(object(), method, handler, key, send)
+        (self._context_for(key) or copy_context()).copy().run(
+            self._start, job, handler.function(params)
+        )
+        return partial(self._cancel, [job])
+
+    def refuse(self, request_id: Any, error: RpcError, send: _Send | None = None) -> None:
         body = {"code": error.code, "message": error.message}
         if error.data is not None:
             body["data"] = error.data
         try:
-            self._send({"jsonrpc": "2.0", "id": request_id, "error": body})
+            (send or self._send)({"jsonrpc": "2.0", "id": request_id, "error": body})
         except (TypeError, ValueError):
             logger.exception("An error response could not be encoded.")
             body = {"code": INTERNAL_ERROR, "message": "Internal error"}
@@ -156,7 +171,7 @@ class Incoming:
                 raise RpcError(INTERNAL_ERROR, "Too many open requests (max_agent_requests)")
             result = handler.function(params)
             if hasattr(result, "__await__"):
-                self._start(_Job(request_id, method, handler, key), result)
+                self._start(_Job(request_id, method, handler, key, self._send), result)
             else:
                 self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
         except BaseException as error:
@@ -176,7 +191,7 @@ class Incoming:
             while hasattr(result, "__await__"):
                 result = await result
             if job in self.jobs:
-                self._send({"jsonrpc": "2.0", "id": job.id, "result": result})
+                job.send({"jsonrpc": "2.0", "id": job.id, "result": result})
             self._end(job)
         except self._runtime.Cancelled:
             self._cancel([job])
@@ -184,7 +199,7 @@ class Incoming:
         except BaseException as error:
             failure = self._as_rpc_error(job.method, error)
             if self._end(job):
-                self.refuse(job.id, failure)
+                self.refuse(job.id, failure, job.send)
 
     def _jobs_of(self, key: Hashable) -> list[_Job]:
         return [job for job in self.jobs if key in self._timer.clock.lineage(job.key)]
@@ -202,9 +217,9 @@ class Incoming:
         if self._end(job):
             job.task.cancel()
             if job.handler.abandoned is None:
-                self.refuse(job.id, error)
+                self.refuse(job.id, error, job.send)
             else:
-                self._send({"jsonrpc": "2.0", "id": job.id, "result": job.handler.abandoned})
+                job.send({"jsonrpc": "2.0", "id": job.id, "result": job.handler.abandoned})
 
     def _end(self, job: _Job) -> bool:
         """Release the job's hold, and say whether it was still open."""

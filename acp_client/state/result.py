@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import attrs
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from ..models import Cost, StopReason, Usage
     from .entries import ToolCallState
+
+    Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
+else:
+    Output = TypeVar("Output", covariant=True)
 
 
 def parting(before: str) -> str:
@@ -43,7 +49,7 @@ class _JoinedOnDemand:
 
 
 @attrs.define(weakref_slot=False)
-class TurnResult(_JoinedOnDemand):
+class TurnResult(_JoinedOnDemand, Generic[Output]):
     """A copy, which later updates do not change."""
 
     stop_reason: StopReason | None = None
@@ -66,6 +72,8 @@ class TurnResult(_JoinedOnDemand):
     """Where the last message starts in `text`."""
     verdict: bool | None = attrs.field(default=None, repr=False, eq=False)
     """What `ok` is at a normal end, if that is known without joining `text`."""
+    output: Output = attrs.field(default=cast(Any, None), kw_only=True)
+    """The checked value, if the prompt had an `output`."""
 
     @property
     def answer(self) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Unpack
 
 from ..api.connect import client_on, connection_on
-from ..api.options import Agent, ClientOptions, ConnectionOptions, SessionOptions
+from ..api.options import Agent, ClientOptions, ConnectionOptions, OutputSpec, SessionOptions
 from ..base.lazy import lazy_namespace
 from ..runtime.handler_call import HandlerCall
 from ..runtime.thread_runtime import thread_runtime
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from ..pool import AgentSource, PoolOptions
     from ..protocol.prompt import Prompt
-    from ..state.result import TurnResult
+    from ..state.result import Output, TurnResult
     from .pool import Outcomes, Pool, PooledSession
 else:
     _POOL = dict.fromkeys(("Outcomes", "Pool", "PooledSession"), "pool")
@@ -79,18 +79,19 @@ def run(
     prompt: Prompt,
     *,
     session: SessionOptions | None = None,
+    output: OutputSpec[Output] = None,
     **options: Unpack[ClientOptions],
-) -> TurnResult:
+) -> TurnResult[Output]:
     """Start an agent, run one turn in a new session with the options in `session`, and stop it.
 
     This function, its result and its errors all pickle, so another process or machine can run it.
     """
     with open_client(agent, **options) as client:
-        return client.new_session(**(session or {})).prompt(prompt)
+        return client.new_session(**(session or {})).prompt(prompt, output=output)
 
 
 def cancellation() -> Future[None]:
-    """In a handler: return a future that becomes done if the handler's request is cancelled.
+    """In a handler or a tool: return a future that becomes done if its request is cancelled.
 
     A thread cannot be stopped, so a dialog uses this to close itself. Its answer is then ignored.
     """

@@ -38,9 +38,7 @@ def test_an_empty_turn_is_no_success(real):
     assert (done.returncode, "nothing to show" in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("name", ["opencode", "gemini"])
-def test_an_mcp_server_is_called(install, name, model, tmp_path):
-    real = install(name)
+def test_an_mcp_server_is_called(real, model, tmp_path):
     (server := tmp_path / "server.py").write_text(SERVER)
     flags = [
         "--mcp",

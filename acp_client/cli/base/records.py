@@ -16,6 +16,7 @@ def result_record(result: TurnResult) -> dict[str, object]:
         "stop_reason": result.stop_reason,
         "text": result.text,
         "answer": result.answer,
+        **({} if result.output is None else {"output": result.output}),
         "tool_calls": list(map(_call_record, result.tool_calls)),
         "refused": list(map(_call_record, result.refused)),
         "unasked": list(map(_call_record, result.unasked)),

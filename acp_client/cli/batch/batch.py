@@ -16,6 +16,7 @@ from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_i
 from ..base.output import say
 from ..base.table import print_table
 from ..flags import access, opening
+from ..flags.schema import schema_flag
 from ..flags.settings import Settings, settings_flags, take_settings
 from ..flags.subcommand import AgentCommand
 from ..flags.target import (
@@ -99,6 +100,7 @@ class _BatchCommand(AgentCommand):
     help="Send no more once the batch has cost this much, in the agent's currency.",
 )
 @click.option("--html", type=click.Path(dir_okay=False), help="Write the results as a page.")
+@schema_flag
 @access.grant_flags("deny", ask=False)
 @opening.sign_in_flag
 def command(
@@ -113,6 +115,7 @@ def command(
     check_timeout_ms: float,
     max_cost: float | None,
     html: str | None,
+    schema: dict[str, object] | None,
     grants: access.Grants,
     sign_in: str | None,
 ) -> None:
@@ -124,7 +127,7 @@ def command(
       acp-client batch tasks.jsonl -a claude -a codex --permissions edits \\
         --isolate --check "make test" --html report.html
     """
-    plan = Plan(targets, settings, _results_path(prompts, output), isolate, check)
+    plan = Plan(targets, settings, _results_path(prompts, output), isolate, check, schema)
     shares_files = all(target.shares_files for target in targets.values())
     if isolate and not shares_files:
         raise click.UsageError("--isolate needs agents that work on this machine's files.")
@@ -155,7 +158,7 @@ def command(
                 contenders[agent] = Contender(pool, sandbox, sign_in)
             progress = Progress(Screen(), len(waiting), name_agents=len(targets) > 1)
             judge = Check(check, check_timeout_ms) if check else None
-            runner = Runner(contenders, ledger, places, progress, judge, budget)
+            runner = Runner(contenders, ledger, places, progress, judge, budget, schema)
             await runner.run(waiting, concurrency)
 
     with open_ledger(plan.results) as ledger, ExitStack() as held:

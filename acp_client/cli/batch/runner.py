@@ -83,6 +83,7 @@ class Runner:
     _progress: Progress
     _check: Check | None
     _budget: Budget | None
+    _schema: dict[str, object] | None
     _fatal: AcpError | None = attrs.field(default=None, init=False)
 
     async def run(self, trials: list[Trial], concurrency: int) -> None:
@@ -167,7 +168,7 @@ class Runner:
         self, session: PooledSession, prompt: Prompt
     ) -> tuple[str, TurnResult, Record]:
         try:
-            result = await session.prompt(prompt)
+            result = await session.prompt(prompt, output=self._schema)
         except AcpError as error:
             if isinstance(error, AuthRequired):
                 self._fatal = error

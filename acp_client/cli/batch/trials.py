@@ -41,6 +41,7 @@ class Plan:
     results: Path
     isolate: bool = False
     check: str | None = None
+    schema: dict[str, object] | None = None
 
     def trials(self, jobs: list[Job]) -> list[Trial]:
         """The agents take turns, so a batch that is cut short can still compare them."""
@@ -69,13 +70,14 @@ class Plan:
                 folder = Path(os.path.relpath(folder, self.results.resolve().parent)).as_posix()
         servers = sorted(getattr(server, "name", "") for server in settings.mcp_servers)
         asked = [settings.model, settings.mode, settings.system_prompt, servers, attach]
-        parts = [agent, folder, *asked, self.isolate, self.check]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+        parts: list[object] = [agent, folder, *asked, self.isolate, self.check]
+        parts += [] if self.schema is None else [self.schema]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
     def version_1_run(self) -> str | None:
         """This run's digest, if version 1 could have made it."""
         (agent, target), *others = self.targets.items()
-        if others or self.isolate or self.check or self.settings.options:
+        if others or self.isolate or self.check or self.schema or self.settings.options:
             return None
         return self.setup(agent, self.settings, target.folder)

@@ -71,7 +71,9 @@ class View:
                 "plan_update": lambda update: self._draw_plan(update.plan),
             }
 
-    async def follow(self, session: Session, prompt: Prompt) -> TurnResult:
+    async def follow(
+        self, session: Session, prompt: Prompt, schema: dict[str, object] | None = None
+    ) -> TurnResult:
         """Run one turn, and show it. Its last lines are left for the caller to flush.
 
         The turn's deadline also bounds the wait for whoever reads our output.
@@ -82,10 +84,11 @@ class View:
         try:
             if self._progress and self.screen.is_live:
                 result = await beside(
-                    lambda: self._stream(session, prompt), lambda: self._keep_status(session)
+                    lambda: self._stream(session, prompt, schema),
+                    lambda: self._keep_status(session),
                 )
             else:
-                result = await self._stream(session, prompt)
+                result = await self._stream(session, prompt, schema)
         except AcpError as error:
             partial = error.partial
             raise
@@ -114,8 +117,10 @@ class View:
                 self.screen.note(f"    ... and {more:,} more lines", dim=True)
         return bool(shown)
 
-    async def _stream(self, session: Session, prompt: Prompt) -> TurnResult:
-        async with session.stream(prompt) as turn:
+    async def _stream(
+        self, session: Session, prompt: Prompt, schema: dict[str, object] | None
+    ) -> TurnResult:
+        async with session.stream(prompt, output=schema) as turn:
             while batch := await turn.next_batch():
                 try:  # `async with` would cost a pass of the loop for each batch
                     self.screen.turn.acquire_nowait()
@@ -260,6 +265,21 @@ class View:
         if self._open:
             parts.append(f"Running: {excerpt(next(reversed(self._open.values())).title)}")
         return " ".join(parts)
+
+
+class ValueView(View):
+    """The checked answer on stdout, as a line of JSON, and none of the agent's words."""
+
+    def _draw_text(self, message_id: str | None, run: list[str]) -> None:
+        run.clear()
+
+    def _draw_whole_message(self, update: models.AgentMessage) -> None:
+        pass
+
+    def _draw_end(self, result: TurnResult | None) -> None:
+        super()._draw_end(result)
+        if result is not None:
+            self.screen.data(json_line(result.output))
 
 
 class JsonView(View):

@@ -15,10 +15,11 @@ from ..base.output import is_interactive, json_line
 from ..base.records import error_record
 from ..base.verdict import judge
 from ..flags import access, opening
+from ..flags.schema import schema_flag
 from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
-from ..terminal.view import JsonView, View
+from ..terminal.view import JsonView, ValueView, View
 from . import attachments
 from .conversation import Conversation, ConversationCommand
 
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     default=None,
     help="Show tool calls, diffs and the plan on stderr.  [default: in a terminal]",
 )
+@schema_flag
 @access.grant_flags("deny")
 @opening.sign_in_flag
 def command(
@@ -49,6 +51,7 @@ def command(
     attach: tuple[str, ...],
     as_json: bool,
     progress: bool | None,
+    schema: dict[str, object] | None,
     grants: access.Grants,
     sign_in: str | None,
 ) -> None:
@@ -69,8 +72,9 @@ def command(
         screen = Screen()
         shown = screen.is_live if progress is None else progress
         hint = grants.advice()
+        kind = View if schema is None else ValueView
         view = (
-            JsonView(screen, advice=hint) if as_json else View(screen, progress=shown, advice=hint)
+            JsonView(screen, advice=hint) if as_json else kind(screen, progress=shown, advice=hint)
         )
         asked = Person(view, Keyboard()).handlers() if asks else None
         options = grants.options(conversation.target, [conversation.target.folder], asked)
@@ -83,7 +87,7 @@ def command(
                     await screen.flush()
                 blocks: list[Block] = [*texts, *(attachments.block_for(p, client) for p in paths)]
                 try:
-                    result = await view.follow(session, blocks if blocks[1:] else texts[0])
+                    result = await view.follow(session, blocks if blocks[1:] else texts[0], schema)
                 finally:
                     if not as_json and (advice := conversation.advice(session)):
                         screen.note(advice, dim=True)

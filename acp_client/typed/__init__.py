@@ -1,0 +1,1 @@
+"""Typed values as JSON: their schemas, their checks, and how one is found in an answer."""
