@@ -14,7 +14,7 @@ from ..engine.agent import Agent
 from ..engine.workspace import Workspace
 from ..host.context import Host
 from ..host.permission_service import PermissionService
-from ..host.permissions import deny_all
+from ..host.permissions import OwnPolicy, deny_all
 from ..protocol.dialect import Dialect, Raw
 from ..protocol.negotiation import Offer
 from ..rpc.handler import Handler
@@ -120,6 +120,8 @@ class Services:
         return Gate(self._policy, sandbox, lambda *refusal: tell(partial(note, *refusal)))
 
     def _would_refuse(self, call: ToolCallState, workspace: Workspace) -> bool:
+        if not isinstance(self._policy, OwnPolicy):
+            return self._policy is deny_all  # which spares it the import of the rules
         from ..host.gate import would_refuse
 
         return would_refuse(self._policy, call, workspace)

@@ -3,8 +3,6 @@
 import shlex
 import sys
 
-import pytest
-
 SERVER = """
 import json, sys
 tool = {"name": "spell", "description": "Spell a word.", "inputSchema": {
