@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import attrs
+import psutil
 import pytest
 import trio
 
@@ -26,25 +27,18 @@ from acp_client.testing import (
     WaitFor,
     WriteStderr,
 )
-from fixtures.processes import alive, until
+from fixtures.processes import alive, kill, misbehave, until
 from fixtures.stacks import T, texts
+from fixtures.systems import needs_signals
 
-pytestmark = [
-    pytest.mark.stacks(process=True),
-    pytest.mark.skipif(sys.platform == "win32", reason="The launchers are POSIX shell."),
-]
+pytestmark = pytest.mark.stacks(process=True)
 
 # For faults that `sync` and `aio` meet in memory too.
 trio_only = pytest.mark.stacks(without=["sync", "aio"], version=1)
 
 # A skip of the clock must not use up the wait that a killed process needs in real time.
 HASTY = Limits(exit_seconds=0.05, terminate_seconds=0.05, kill_seconds=T)
-DETACHED = f"{sys.executable} -IS -c 'import os,time; os.setsid(); time.sleep(300)'"
-
-
-def shell(script):
-    """A launcher whose script runs the agent as "$@"."""
-    return ["sh", "-c", script, "sh"]
+DETACHED = "sleeper(stdin=subprocess.DEVNULL, stdout=1, stderr=2, start_new_session=True)"
 
 
 def pids_in(name):
@@ -71,9 +65,11 @@ async def test_stderr_and_noise_do_not_keep_a_process_alive(stack):
 
 async def test_a_startup_timeout_shows_stderr_and_leaves_no_process(stack):
     async def connect():
-        script = "echo waiting for a licence >&2; echo $$ > pid; exec sleep 300"
+        script = "err('waiting for a licence'); report(file='pid'); sleeps()"
         # An agent that never answered gets no time to exit by itself.
-        async with stack.open_client(shell(script), limits=attrs.evolve(HASTY, exit_seconds=500)):
+        async with stack.open_client(
+            misbehave(script), limits=attrs.evolve(HASTY, exit_seconds=500)
+        ):
             pass
 
     opening = stack.start(connect)
@@ -99,27 +95,27 @@ async def test_a_frozen_host_and_agent_finish_their_turn(stack):
     async with stack.session(agent, limits=Limits(wake_grace_seconds=T)) as session:
         turn = stack.start(session.prompt, "go")
         await until(lambda: session.state.messages[1:])
-        os.kill(stack.client.pid, signal.SIGSTOP)
+        psutil.Process(stack.client.pid).suspend()
         await stack.client.notify("_go", {})
         stack.clock.jump(10 * T)
         await trio.sleep(0.01)
-        os.kill(stack.client.pid, signal.SIGCONT)
+        psutil.Process(stack.client.pid).resume()
         assert (await turn.result()).text == "before after"
 
 
 async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(stack):
-    script = f'trap "" TERM; {DETACHED} & a=$!; sleep 300 & echo $$ $a $! > pids; "$@"; sleep 300'
+    script = f"ignore_sigterm(); report({DETACHED}, sleeper(), file='pids'); launch(); sleeps()"
     agent = ScriptedAgent([StopReading(), Say("{{pid}}")])
-    async with stack.session(agent, launcher=shell(script), limits=HASTY) as session:
+    async with stack.session(agent, launcher=misbehave(script), limits=HASTY) as session:
         pids = [(await session.prompt("go")).text, *pids_in("pids")]
         assert len(set(alive(pids))) == 4
     assert not alive(pids)
 
 
 async def test_an_exit_is_seen_while_a_grandchild_holds_the_pipes(stack):
-    script = f'{DETACHED} & echo $! > pid; exec "$@"'
+    script = f"report({DETACHED}, file='pid'); become()"
     agent = ScriptedAgent([Say("bye"), Crash(7, "out of memory")])
-    async with stack.session(agent, launcher=shell(script)) as session:
+    async with stack.session(agent, launcher=misbehave(script)) as session:
         with pytest.raises(AgentExited, match="out of memory") as caught:
             await session.prompt("go")
     assert (caught.value.returncode, caught.value.partial.text) == (7, "bye")
@@ -127,9 +123,9 @@ async def test_an_exit_is_seen_while_a_grandchild_holds_the_pipes(stack):
 
 
 async def test_an_agent_that_closes_stdout_and_then_exits_gives_its_code_and_reason(stack):
-    script = "echo no API key >&2; exec >&-; sleep 0.05; exit 3"
+    script = r"err('no API key\n'); os.close(1); time.sleep(0.05); os._exit(3)"
     with pytest.raises(AgentExited, match="no API key") as caught:
-        async with stack.open_client(shell(script), limits=Limits(exit_status_seconds=T)):
+        async with stack.open_client(misbehave(script), limits=Limits(exit_status_seconds=T)):
             pass
     assert (caught.value.returncode, caught.value.stderr) == (3, "no API key\n")
 
@@ -149,15 +145,17 @@ async def test_a_turn_is_whole_when_the_agent_exits_right_after_it(stack):
 
 
 async def test_a_death_is_seen_and_swept_while_a_slow_consumer_has_stopped_the_reading(stack):
-    script = 'sleep 300 >&- 2>&- & echo $! > pid; exec "$@"'
+    script = (
+        "report(sleeper(stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT), file='pid'); become()"
+    )
     agent = ScriptedAgent([Say("x", times=2000), Stall()])
     limits = Limits(pause_backlog_bytes=1000)
     async with (
-        stack.session(agent, launcher=shell(script), limits=limits) as session,
+        stack.session(agent, launcher=misbehave(script), limits=limits) as session,
         session.stream("go") as turn,
     ):
         await until(lambda: turn.result.text)
-        os.kill(stack.client.pid, signal.SIGKILL)
+        kill(stack.client.pid)
         with trio.fail_after(T / 2):
             await stack.client.wait_closed()
         assert not alive(pids_in("pid"))
@@ -192,16 +190,21 @@ async def test_clients_close_out_of_order_twice_and_from_another_task(stack):
 
 @pytest.mark.stacks(version=1)
 async def test_a_shell_line_runs_in_a_shell_and_explicit_args_stay_literal(stack):
-    steps = [RunTerminal("echo one | tr a-z A-Z"), Say("{{output}}")]
-    steps += [RunTerminal("echo", ["$HOME", "| tr"]), Say("{{output}}")]
+    command, *args = misbehave("print(*sys.argv[2:])")
+    steps = [RunTerminal("echo one&& echo two"), Say("{{output}}")]
+    steps += [RunTerminal(command, [*args, "$HOME", "%PATH%", '| "a"']), Say("{{output}}")]
     async with stack.session(ScriptedAgent(steps), terminals=True, in_memory=True) as session:
-        assert (await session.prompt("go")).text == "ONE\n$HOME | tr\n"
+        assert (await session.prompt("go")).text.splitlines() == [
+            "one",
+            "two",
+            '$HOME %PATH% | "a"',
+        ]
 
 
 @pytest.mark.stacks(version=1)
 async def test_an_endless_printer_is_capped_between_characters_and_ends_with_the_client(stack):
-    command = "echo $$ > pid; exec yes 😀😀😀"
-    create = {"sessionId": "{{session}}", "command": command, "outputByteLimit": 1002}
+    command, *args = misbehave("report(file='pid'); yes('😀😀😀')")
+    create = {"sessionId": "{{session}}", "command": command, "args": args, "outputByteLimit": 1002}
     agent = ScriptedAgent(
         turns=[[SendRequest("terminal/create", create)]],
         methods={"_look": [SendRequest("terminal/output", "{{params}}")]},
@@ -235,6 +238,7 @@ except KeyboardInterrupt:
 """
 
 
+@needs_signals
 def test_ctrl_c_leaves_as_itself_and_stops_the_agent():
     agent = ScriptedAgent([Say("working"), Stall()])
     command = [sys.executable, "-c", INTERRUPTED_HOST, *agent.argv()]

@@ -1,5 +1,6 @@
 import math
 import os
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -13,8 +14,12 @@ from acp_client.engine.workspace import Workspace
 from acp_client.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 from acp_client.host.context import Host
 from acp_client.host.terminals import Terminal, TerminalOutput, TerminalService
+from acp_client.process.command import essential_variables
 from acp_client.runtime.trio_runtime import TrioRuntime
 from fixtures.processes import alive, misbehave, until
+from fixtures.systems import WINDOWS
+
+READ = f'"{sys.executable}" -IS -c "open(0).read()"'
 
 
 class Agent:
@@ -30,6 +35,8 @@ class Agent:
         return await resolved(handler.function(params))
 
     async def create(self, command, **params):
+        if isinstance(command, list):
+            command, *params["args"] = command
         return (await self.call("create", command=command, **params))["terminalId"]
 
     async def run(self, command, **params):
@@ -82,8 +89,8 @@ class Editor:
 
 async def test_a_lone_command_runs_in_a_shell_with_no_input(serving):
     async with serving() as agent:
-        assert await agent.run("cat; echo a | tr a b; echo c >&2; exit 3") == {
-            "output": "b\nc\n",
+        assert await agent.run(f"{READ}&& echo b&& >&2 echo c&& exit 3") == {
+            "output": f"b{os.linesep}c{os.linesep}",
             "truncated": False,
             "exitStatus": {"exitCode": 3, "signal": None},
         }
@@ -91,14 +98,16 @@ async def test_a_lone_command_runs_in_a_shell_with_no_input(serving):
 
 async def test_explicit_args_stay_literal(serving):
     async with serving() as agent:
-        assert (await agent.run("echo", args=["$HOME; *"]))["output"] == "$HOME; *\n"
+        result = await agent.run([*misbehave("out(sys.argv[2])"), '$HOME; %PATH% & "*" \\'])
+    assert result["output"] == '$HOME; %PATH% & "*" \\'
 
 
 async def test_the_path_of_a_program_may_have_spaces(serving, tmp_path):
-    (tmp_path / "my tool").write_text("#!/bin/sh\necho ran")
-    (tmp_path / "my tool").chmod(0o755)
+    tool = tmp_path / ("my tool.cmd" if WINDOWS else "my tool")
+    tool.write_text("@echo ran" if WINDOWS else "#!/bin/sh\necho ran")
+    tool.chmod(0o755)
     async with serving() as agent:
-        assert (await agent.run("./my tool"))["output"] == "ran\n"
+        assert (await agent.run(f"./{tool.name}"))["output"] == f"ran{os.linesep}"
 
 
 async def test_a_command_gets_its_folder_and_only_the_agents_environment(
@@ -106,10 +115,11 @@ async def test_a_command_gets_its_folder_and_only_the_agents_environment(
 ):
     monkeypatch.setenv("WITHHELD", "secret")
     (tmp_path / "sub").mkdir()
-    async with serving(environment={"PATH": os.environ["PATH"], "A": "a"}) as agent:
+    async with serving(environment=essential_variables() | {"A": "a"}) as agent:
         env = [{"name": "B", "value": "b"}]
-        result = await agent.run("echo $A$B$WITHHELD; pwd", env=env, cwd=str(tmp_path / "sub"))
-    assert result["output"] == f"ab\n{tmp_path}/sub\n"
+        command = misbehave("print(*map(os.getenv, ['A', 'B', 'WITHHELD']), os.getcwd())")
+        result = await agent.run(command, env=env, cwd=str(tmp_path / "sub"))
+    assert result["output"].rstrip() == f"a b None {tmp_path / 'sub'}"
 
 
 @pytest.mark.parametrize(
@@ -135,37 +145,38 @@ async def test_a_bad_create_is_refused_and_takes_no_place(serving, params, code,
 
 async def test_kill_keeps_the_id_and_release_voids_it(serving):
     async with serving() as agent:
-        terminal = await agent.create("printf '\\033[1m'; echo $$; exec sleep 120")
+        terminal = await agent.create(misbehave(r"out('\033[1m'); report(); sleeps()"))
         pids = await agent.pids(terminal)
         assert "exitStatus" not in await agent.call("output", terminal)
         await agent.refused(NOT_FOUND, "no terminal", "kill", terminal, session="other")
         await agent.call("kill", terminal)
         assert alive(pids) == []
-        status = {"exitCode": None, "signal": "SIGTERM"}
+        status = (
+            {"exitCode": 1, "signal": None} if WINDOWS else {"exitCode": None, "signal": "SIGTERM"}
+        )
         assert await agent.call("wait_for_exit", terminal) == status
         assert (await agent.call("output", terminal))["output"] == f"\x1b[1m{pids[0]}\n"
         await agent.call("release", terminal)
         for method in ("output", "wait_for_exit", "kill", "release"):
             await agent.refused(NOT_FOUND, "no terminal", method, terminal)
         shown = agent.service.output("s", terminal)
-        assert shown == TerminalOutput(f"{pids[0]}\n", False, False, -15)
+        assert shown == TerminalOutput(f"{pids[0]}\n", False, False, 1 if WINDOWS else -15)
 
 
 async def test_a_background_job_outlives_its_command_but_not_the_release(serving):
     async with serving(drain_seconds=0.01) as agent:
-        terminal = await agent.create("sleep 120 & echo $!")
+        terminal = await agent.create(misbehave("report(sleeper(stdout=1))"))
         assert (await agent.call("wait_for_exit", terminal))["exitCode"] == 0
-        pids = (await agent.call("output", terminal))["output"].split()
+        pids = await agent.pids(terminal)
         assert len(alive(pids)) == 1
         await agent.call("release", terminal)
         assert alive(pids) == []
 
 
 async def test_a_session_takes_only_its_own_terminals_with_it(serving):
-    program, *args = misbehave("stubborn")
     async with serving(terminate_seconds=0.2) as agent:
-        ours = await agent.pids(await agent.create(program, args=args))
-        other = await agent.create("echo $$; sleep 120", session="other")
+        ours = await agent.pids(await agent.create(misbehave("stubborn")))
+        other = await agent.create(misbehave("report(); sleeps()"), session="other")
         theirs = await agent.pids(other, "other")
         agent.service.release_all("s")
         await until(lambda: alive(ours + theirs) == theirs)
@@ -175,7 +186,7 @@ async def test_a_session_takes_only_its_own_terminals_with_it(serving):
 
 async def test_an_endless_printer_is_capped_between_characters(serving):
     async with serving() as agent:
-        terminal = await agent.create("yes", args=["€€€"], outputByteLimit=1001)
+        terminal = await agent.create(misbehave("yes('€€€')"), outputByteLimit=1001)
         await until(lambda: agent.service.output("s", terminal).truncated)
         result = await agent.call("output", terminal)
     assert result["truncated"]
@@ -184,8 +195,9 @@ async def test_an_endless_printer_is_capped_between_characters(serving):
 
 
 async def test_the_end_of_a_long_output_is_there_at_the_exit(serving):
-    async with serving(terminal_output_bytes=10) as agent:
-        result = await agent.run("head -c 5000000 /dev/zero; echo the very end", outputByteLimit=99)
+    async with serving(terminal_output_bytes=10, drain_seconds=500) as agent:
+        command = misbehave(r"out(bytes(5_000_000)); out('the very end\n')")
+        result = await agent.run(command, outputByteLimit=99)
     assert result["output"] == " very end\n"
 
 

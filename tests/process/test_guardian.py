@@ -10,8 +10,9 @@ import pytest
 
 import fixtures.processes
 from fixtures.processes import alive, running, until
+from fixtures.systems import posix_only
 
-on_posix = pytest.mark.skipif(sys.platform == "win32", reason="signals, forks and the guardian")
+on_posix = posix_only("signals, forks and the guardian")
 
 
 class Host:

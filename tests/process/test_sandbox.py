@@ -14,9 +14,9 @@ from acp_client.process import seatbelt
 from acp_client.process.sandbox import Sandbox
 from acp_client.process.tree import ProcessTree
 from fixtures.processes import HASTY, PATIENT, alive, misbehave, read_line, read_to_end, running
+from fixtures.systems import linux_only, posix_only, windows_only
 
-confining = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="particular to bubblewrap")
+confining = posix_only("the sandbox")
 
 
 @pytest.fixture
@@ -29,7 +29,8 @@ def work(tmp_path):
 
 
 async def output(script, sandbox, cwd, **options):
-    async with running(script, sandbox=sandbox, cwd=cwd, **options) as transport:
+    argv = ["sh", "-c", script] if isinstance(script, str) else script
+    async with running(argv, sandbox=sandbox, cwd=cwd, **options) as transport:
         return (await read_to_end(transport))[0].decode()
 
 
@@ -95,7 +96,7 @@ async def test_what_one_command_rearranges_stays_hidden_from_the_next(work):
     (work / "late").mkdir()
     sandbox = Sandbox(write=[work], hide=["*.pem", "!public/*.pem"])
     script = "rm link.pem; mv sub public; ln -s ../../outside late/.git"
-    async with running(script, sandbox=sandbox, cwd=work) as agent:
+    async with running(["sh", "-c", script], sandbox=sandbox, cwd=work) as agent:
         await read_to_end(agent)
     (work / "late/new.pem").write_text("content")
     assert not agent.sandbox.can_read(work / "late/new.pem")
@@ -156,7 +157,7 @@ async def test_the_network_is_as_asked_and_outside_sockets_are_shut(work, networ
     assert seen == ["tcp"] * network
 
 
-@on_linux
+@linux_only
 async def test_tmp_is_private_and_the_host_is_out_of_sight(work):
     name = f"/tmp/private-{os.urandom(8).hex()}"
     attempts = {"tmp": f"echo x > {name}", "host": f"grep -a pytest /proc/{os.getpid()}/cmdline"}
@@ -164,7 +165,7 @@ async def test_tmp_is_private_and_the_host_is_out_of_sight(work):
     assert not os.path.exists(name)
 
 
-@on_linux
+@linux_only
 async def test_an_inner_sandbox_starts_and_cannot_undo_ours(work):
     inner = "bwrap --unshare-user --bind / / "
     assert await possible(
@@ -176,7 +177,7 @@ async def test_an_inner_sandbox_starts_and_cannot_undo_ours(work):
     ) == ["starts"]
 
 
-@on_linux
+@linux_only
 async def test_variables_reach_the_command_but_not_bubblewrap(work):
     env = {"API_KEY": "sk-0123456789", "odd.name": "a b"}
     async with running(["cat"], sandbox=Sandbox(), cwd=work, env=env) as transport:
@@ -190,7 +191,7 @@ async def test_variables_reach_the_command_but_not_bubblewrap(work):
     ("script", "code"), [("exit 3", 3), ("exit 129", 129), ("kill -9 $$", -9), ("true", 0)]
 )
 async def test_the_exit_status_is_the_commands_own(work, script, code):
-    async with running(script, sandbox=Sandbox(), cwd=work) as transport:
+    async with running(["sh", "-c", script], sandbox=Sandbox(), cwd=work) as transport:
         assert (await read_to_end(transport))[1].returncode == code
 
 
@@ -230,7 +231,7 @@ async def test_a_failure_to_start_is_explained(work, argv, options, expected, nu
         await StdioTransport(argv, cwd=work, sandbox=Sandbox(**options)).start(nursery, Limits())
 
 
-@on_linux
+@linux_only
 @pytest.mark.parametrize(
     ("writable", "expected"),
     [(True, "apt install bubblewrap"), (False, "No permissions.*needs user namespaces")],
@@ -247,7 +248,7 @@ async def test_without_a_working_bubblewrap_nothing_runs(
         await agent.start(nursery, Limits())
 
 
-@pytest.mark.skipif(sys.platform != "win32", reason="the other systems have a sandbox")
+@windows_only
 async def test_windows_refuses_to_start_unconfined(nursery):
     with pytest.raises(AgentNotStarted, match="only on Linux and macOS"):
         await StdioTransport([sys.executable], sandbox=Sandbox()).start(nursery, Limits())

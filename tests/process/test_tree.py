@@ -1,12 +1,9 @@
-"""What holds on every system. tests/transport/test_stdio.py has more, written for a POSIX shell."""
-
-import sys
-
 import attrs
 import psutil
 import pytest
 
 from fixtures.processes import HASTY, PATIENT, alive, misbehave, read_line, read_to_end, running
+from fixtures.systems import posix_only
 
 DRAINING = attrs.evolve(PATIENT, drain_seconds=0.05)
 
@@ -32,7 +29,7 @@ async def test_an_agent_may_exit_by_itself_and_another_is_spared():
         assert (agent.returncode, alive(pids), kept.returncode) == (0, [], None)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sessions are POSIX's")
+@posix_only("sessions")
 @pytest.mark.parametrize("failure", [None, SystemError])
 async def test_as_on_macos_the_session_finds_orphans_of_a_reaped_command(monkeypatch, failure):
     def environ(_):
@@ -45,7 +42,7 @@ async def test_as_on_macos_the_session_finds_orphans_of_a_reaped_command(monkeyp
 
     monkeypatch.setattr(psutil.Process, "environ", environ)
     monkeypatch.setattr("acp_client.process.posix._exit_status", exit_status)
-    async with running("sleep 120 & echo $!", limits=DRAINING) as agent:
+    async with running(["sh", "-c", "sleep 120 & echo $!"], limits=DRAINING) as agent:
         pids = (await read_to_end(agent))[0].split()
         assert alive(pids)
         assert not psutil.pid_exists(agent.pid)

@@ -12,6 +12,7 @@ import trio
 from acp_client.base.limits import Limits
 from acp_client.errors import AgentExited, AgentNotStarted, ConnectionClosed
 from acp_client.process import listing
+from acp_client.process.spawn import spawn
 from acp_client.transport.stdio import StdioTransport
 from acp_client.transport.stdio_threads import ThreadedStdio
 from fixtures.processes import (
@@ -24,11 +25,12 @@ from fixtures.processes import (
     running,
     until,
 )
+from fixtures.systems import WINDOWS, needs_early_eof, needs_modes, needs_signals, posix_only
 
 DRAINING = attrs.evolve(PATIENT, drain_seconds=0.25)
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the agents are POSIX shell lines")
-either_kind = pytest.mark.parametrize("kind", [StdioTransport, ThreadedStdio])
+KINDS = [StdioTransport] if WINDOWS else [StdioTransport, ThreadedStdio]
+either_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 async def write(transport, data):
@@ -40,7 +42,7 @@ async def write(transport, data):
 @either_kind
 async def test_megabytes_pass_both_ways_unchanged(kind, nursery):
     data = bytes(range(251)) * 12_000
-    async with running(["head", "-c", str(len(data))], kind) as transport:
+    async with running(f"cat({len(data)})", kind) as transport:
         nursery.start_soon(write, transport, data)
         echoed, _ = await read_to_end(transport)
     assert echoed == data
@@ -48,15 +50,17 @@ async def test_megabytes_pass_both_ways_unchanged(kind, nursery):
 
 @either_kind
 async def test_the_exit_code_and_reason_follow_a_closed_stdout(kind):
-    async with running("echo no key >&2; exec >&-; sleep 0.05; exit 3", kind) as transport:
+    script = r"err('no key\n'); os.close(1); time.sleep(0.05); os._exit(3)"
+    async with running(script, kind) as transport:
         _, error = await read_to_end(transport)
     assert isinstance(error, AgentExited)
     assert (error.returncode, error.stderr) == (3, "no key\n")
     assert str(error) == "The agent exited with code 3. The end of its stderr:\n  no key"
 
 
+@needs_signals
 async def test_a_signal_is_named():
-    async with running("kill -9 $$") as transport:
+    async with running("os.kill(os.getpid(), 9)") as transport:
         _, error = await read_to_end(transport)
     assert error.returncode == -signal.SIGKILL
     assert "killed by SIGKILL" in str(error)
@@ -64,14 +68,15 @@ async def test_a_signal_is_named():
 
 async def test_the_exit_is_seen_without_a_pidfd(monkeypatch):
     monkeypatch.delattr(os, "pidfd_open", raising=False)
-    async with running("sleep 0.05; exit 4") as transport:
+    async with running("time.sleep(0.05); sys.exit(4)") as transport:
         assert (await read_to_end(transport))[1].returncode == 4
 
 
 @either_kind
+@needs_early_eof
 async def test_closing_stdout_and_living_on_ends_the_connection(kind):
     limits = attrs.evolve(PATIENT, exit_status_seconds=0.02)
-    async with running("exec >&-; read line", kind, limits) as transport:
+    async with running("os.close(1); os.read(0, 1)", kind, limits) as transport:
         _, error = await read_to_end(transport)
         assert type(error) is ConnectionClosed
         assert f"closed its stdout. The agent is still running (pid {transport.pid})" in str(error)
@@ -80,7 +85,7 @@ async def test_closing_stdout_and_living_on_ends_the_connection(kind):
 
 @either_kind
 async def test_a_paused_reader_still_gets_all_that_the_agent_wrote(kind):
-    async with running("head -c 16000 /dev/zero", kind, DRAINING) as transport:
+    async with running("out(bytes(16000))", kind, DRAINING) as transport:
         await until(lambda: transport.returncode is not None)
         await trio.sleep(DRAINING.drain_seconds * 1.2)
         data, error = await read_to_end(transport)
@@ -105,7 +110,7 @@ async def test_a_grandchilds_endless_output_is_not_followed(kind):
 
 @either_kind
 async def test_writing_to_a_dead_pipe_does_not_raise(kind):
-    async with running("exec <&-; echo closed; exec sleep 120", kind, HASTY) as transport:
+    async with running("os.close(0); report(); sleeps()", kind, HASTY) as transport:
         await read_line(transport)
         for _ in range(3):
             await write(transport, b"x" * 2_000_000)
@@ -113,13 +118,13 @@ async def test_writing_to_a_dead_pipe_does_not_raise(kind):
 
 
 async def test_a_blocked_writer_wakes_when_the_agent_dies():
-    async with running("exec 3<&0; sleep 120 <&3 & sleep 0.05", limits=DRAINING) as transport:
+    async with running("sleeper(stdin=0); time.sleep(0.05)", limits=DRAINING) as transport:
         await write(transport, b"x" * 5_000_000)
         assert transport.returncode == 0
 
 
 async def test_endless_stderr_is_drained_into_a_bounded_tail():
-    script = "head -c 5000000 /dev/zero | tr '\\0' x >&2; printf END >&2; echo done"
+    script = r"err('x' * 5_000_000 + 'END'); out('done\n')"
     async with running(script) as transport:
         data, error = await read_to_end(transport)
     assert data == b"done\n"
@@ -128,7 +133,7 @@ async def test_endless_stderr_is_drained_into_a_bounded_tail():
 
 
 async def test_stderr_is_shown_without_secrets_or_terminal_controls():
-    script = 'printf "$API_KEY \\033[31mbad\\033[0m $API_KEY" >&2'
+    script = r"err('{API_KEY} \033[31mbad\033[0m {API_KEY}'.format(**os.environ))"
     limits = attrs.evolve(PATIENT, stderr_bytes=36)
     async with running(script, limits=limits, env={"API_KEY": "sk-0123456789"}) as transport:
         _, error = await read_to_end(transport)
@@ -140,19 +145,20 @@ async def test_stderr_is_shown_without_secrets_or_terminal_controls():
 async def test_the_environment_and_folder_are_as_asked(inherit, monkeypatch, tmp_path):
     monkeypatch.setenv("OURS", "ours")
     options = {"cwd": tmp_path, "env": {"THEIRS": "theirs"}, "inherit_env": inherit}
-    async with running('echo "$OURS,$THEIRS,$PATH,$(pwd -P)"', **options) as transport:
-        seen = (await read_line(transport)).split(",")
+    script = "print(*(os.getenv(n, '') for n in ('OURS', 'THEIRS', 'PATH')), os.getcwd(), sep='|')"
+    async with running(script, **options) as transport:
+        seen = (await read_line(transport)).rstrip().split("|")
     assert seen == ["ours" * inherit, "theirs", os.environ["PATH"], str(tmp_path)]
 
 
 @either_kind
 async def test_nothing_is_left_of_a_stubborn_tree_under_a_launcher(kind):
-    launcher = ["sh", "-c", '"$@"; true', "launcher", *misbehave("stubborn")]
+    launcher = [*misbehave("launch"), *misbehave("stubborn")]
     async with running(launcher, kind, HASTY) as transport:
         pids = [transport.pid, *(await read_line(transport)).split()]
         assert len(alive(pids)) == 6
     assert alive(pids) == []
-    assert not psutil.pid_exists(transport.pid)
+    assert WINDOWS or not psutil.pid_exists(transport.pid), "it was not reaped"
 
 
 @pytest.fixture
@@ -165,6 +171,7 @@ def deaf(monkeypatch):
     return sent
 
 
+@needs_signals
 async def test_a_short_grace_does_not_shorten_the_wait_for_a_killed_process(deaf, nursery):
     async def die_slowly(pid):
         await until(lambda: any(deaf))
@@ -177,6 +184,7 @@ async def test_a_short_grace_does_not_shorten_the_wait_for_a_killed_process(deaf
     assert not psutil.pid_exists(transport.pid)
 
 
+@needs_signals
 async def test_a_process_that_cannot_be_killed_is_named_and_does_not_hang_us(deaf, caplog):
     limits = attrs.evolve(HASTY, kill_seconds=0.01)
     async with running(["sleep", "120"], limits=limits) as transport:
@@ -193,6 +201,7 @@ async def test_a_clean_exit_is_swept_too_and_waits_for_nothing():
     assert alive(pids) == []
 
 
+@needs_signals
 async def test_sigterm_comes_once_and_leaves_time_to_clean_up():
     limits = attrs.evolve(PATIENT, exit_seconds=0.01)
     async with running(misbehave("counts_sigterms"), limits=limits) as transport:
@@ -202,11 +211,12 @@ async def test_sigterm_comes_once_and_leaves_time_to_clean_up():
 
 @either_kind
 async def test_an_agent_with_much_left_to_say_can_exit_cleanly(kind):
-    async with running("cat; head -c 5000000 /dev/zero", kind) as transport:
+    async with running("cat(); out(bytes(5_000_000))", kind) as transport:
         pass
     assert transport.returncode == 0
 
 
+@posix_only("the search for descendants")
 async def test_a_tree_is_stopped_when_no_thread_can_be_started(monkeypatch):
     async def no_thread(*args, **options):
         raise RuntimeError("can't create new thread at interpreter shutdown")
@@ -217,8 +227,9 @@ async def test_a_tree_is_stopped_when_no_thread_can_be_started(monkeypatch):
     assert alive(pids) == []
 
 
+@posix_only("the search for descendants")
 async def test_the_group_is_stopped_when_processes_cannot_be_listed(monkeypatch, caplog):
-    async with running("sleep 120 >&- 2>&- & echo $!; cat") as transport:
+    async with running(["sh", "-c", "sleep 120 >&- 2>&- & echo $!; cat"]) as transport:
         pid = await read_line(transport)
         monkeypatch.setattr(psutil, "pids", lambda: os.listdir("/no/proc"))
     await until(lambda: not alive([pid]))
@@ -226,19 +237,20 @@ async def test_the_group_is_stopped_when_processes_cannot_be_listed(monkeypatch,
 
 
 async def test_stopping_one_tree_spares_another():
-    async with running(["cat"]) as kept:
-        async with running(["cat"]) as stopped:
+    async with running("cat") as kept:
+        async with running("cat") as stopped:
             pass
         await stopped.aclose()
         await write(kept, b"still here\n")
         assert await read_line(kept) == "still here"
 
 
+@posix_only("descriptors")
 async def test_many_agents_stop_at_once_and_leave_no_descriptor():
     pids = []
 
     async def one():
-        async with running("sleep 120 & echo $$ $!; cat") as transport:
+        async with running(["sh", "-c", "sleep 120 & echo $$ $!; cat"]) as transport:
             pids.extend((await read_line(transport)).split())
 
     before = psutil.Process().num_fds()
@@ -250,6 +262,7 @@ async def test_many_agents_stop_at_once_and_leave_no_descriptor():
     assert psutil.Process().num_fds() <= before
 
 
+@posix_only("the search for descendants")
 async def test_the_agents_of_an_agent_are_found_after_it_has_died():
     inner = """if True:
         import os, trio
@@ -271,9 +284,7 @@ async def test_the_agents_of_an_agent_are_found_after_it_has_died():
 
 @pytest.mark.parametrize("stuck", [False, True])
 async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
-    from acp_client.process import posix
-
-    spawn, spawned, proceed = posix.spawn, [], threading.Event()
+    spawned, proceed = [], threading.Event()
 
     def slow_spawn(*args):
         spawned.append(spawn(*args))
@@ -282,10 +293,10 @@ async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
 
     async def start():
         limits = attrs.evolve(PATIENT, exit_status_seconds=0.01) if stuck else PATIENT
-        async with running(["sleep", "120"], limits=limits):
+        async with running("sleeps", limits=limits):
             pytest.fail("The start was not cancelled.")
 
-    monkeypatch.setattr(posix, "spawn", slow_spawn)
+    monkeypatch.setattr(f"acp_client.process.{'windows' if WINDOWS else 'posix'}.spawn", slow_spawn)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(start)
         await until(lambda: spawned)
@@ -293,10 +304,10 @@ async def test_a_start_that_is_cancelled_leaves_nothing(stuck, monkeypatch):
         if not stuck:
             proceed.set()
     proceed.set()
-    await until(lambda: not psutil.pid_exists(spawned[0].pid))
-    assert spawned[0].stdout.closed
+    await until(lambda: not psutil.pid_exists(spawned[0].pid) and spawned[0].stdout.closed)
 
 
+@needs_signals
 def test_ctrl_c_during_the_grace_kills_at_once():
     host = """if True:
         import os, signal, sys, trio
@@ -332,6 +343,7 @@ def test_ctrl_c_during_the_grace_kills_at_once():
         ("./", b"", 0o755, "is a folder"),
     ],
 )
+@needs_modes
 async def test_each_failure_to_start_is_explained(
     program, content, mode, expected, tmp_path, nursery
 ):
