@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
+from ..base.limits import MIB
 from ..base.timeouts import Setting
 from .call import Call
 from .clock import Alarm
@@ -14,6 +15,8 @@ from .timer import Timer
 from .wire import Wire
 
 _SMALL_FRAME = 16_384
+_FATAL_FRAME = 32 * MIB
+_BLAME_SECONDS = 10
 
 
 class Outbox:
@@ -27,6 +30,7 @@ class Outbox:
         self.unsent_bytes = 0
         self.queue: deque[tuple[bytes | memoryview, Call | None]] = deque()
         self._progress_at = -math.inf
+        self._huge_bytes = 0
         self._default_limit = limit
         self._write = wire.write
         self._timer = timer
@@ -37,12 +41,16 @@ class Outbox:
 
     def write(self, frame: bytes, call: Call | None) -> None:
         was_empty = not self.queue
+        if was_empty and call is not None:
+            self._huge_bytes = 0  # the agent has outlived it
         written = self._write(frame) if was_empty else 0
         if written < len(frame):
             # The encoder leaves kilobytes of spare room behind a small frame, so that is copied.
             rest = memoryview(frame)[written:]
             self.queue.append((bytes(rest) if len(rest) < _SMALL_FRAME else rest, call))
             self.unsent_bytes += len(rest)
+            if len(frame) >= _FATAL_FRAME:
+                self._huge_bytes = len(frame)
             if was_empty:
                 self._flow.want_to_write(True)
             if call is not None:
@@ -52,6 +60,16 @@ class Outbox:
             elif not was_empty:
                 return
             self._rearm()
+
+    def blame_size(self) -> str:
+        """For an agent that has just exited: name the message that it may have died of."""
+        is_recent = self.queue or self._timer.now() - self._progress_at < _BLAME_SECONDS
+        if not (self._huge_bytes and is_recent):
+            return ""
+        return (
+            f"\nThe likely cause is the size of a message that was sent, {self._huge_bytes:,} "
+            "bytes: agents built on the TypeScript SDK take 32 MiB."
+        )
 
     async def wait_empty(self) -> None:
         while self.queue:

@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol
 from ..base.limits import Limits
 from ..base.text import mask
 from ..base.timeouts import Setting, Timeouts
-from ..errors import ConnectionClosed, RequestTimeout
+from ..errors import AgentExited, ConnectionClosed, RequestTimeout
 from .call import CANCEL_REQUEST, Call
 from .clock import Clock, Reason
 from .flow import Flow
@@ -121,6 +121,8 @@ class Peer:
         if last := self._splitter.finish():
             self._tell_taps("in", [last])
             self.reader.dispatch([last])
+        if isinstance(error, AgentExited):
+            error.args = (f"{error}{self.outbox.blame_size()}",)
         self.close(error)
 
     def tick(self, now: float) -> None:

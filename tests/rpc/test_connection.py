@@ -1,12 +1,14 @@
 import math
 import pickle
 import signal
+import sys
 
 import pytest
 import trio
 import trio.testing
 
 from acp_client import (
+    AgentExited,
     AgentNotStarted,
     ConnectionClosed,
     Limits,
@@ -242,3 +244,12 @@ def test_a_connection_left_open_is_closed_when_trio_ends():
     trio.run(open_connection(ours).__aenter__)
     with pytest.raises(ConnectionClosed):
         theirs.read_nowait()
+
+
+@pytest.mark.parametrize("size", [1000, 33 * 2**20], ids=["small", "huge"])
+async def test_an_exit_is_blamed_on_a_message_only_if_that_is_huge(size):
+    agent = [sys.executable, "-S", "-c", "import sys; sys.stdin.buffer.read(500); sys.exit(1)"]
+    async with open_connection(agent) as connection:
+        with pytest.raises(AgentExited) as caught:
+            await connection.request("_a", ["x" * size])
+    assert ("The likely cause is the size" in str(caught.value)) == (size > 1000)
