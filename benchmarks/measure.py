@@ -77,9 +77,10 @@ def command(program: str) -> list[str]:
 
 
 def clients_of(row: Row, chosen: Collection[str]) -> list[str]:
-    """A program that is neither an interface nor a peer goes with trio."""
-    everyone = [*row.ours, *row.peers]
-    return [c for c in everyone if (c if c in (*INTERFACES, *row.peers) else "trio") in chosen]
+    """A program that is neither an interface nor a peer goes with any interface."""
+    if row.ours[0] not in INTERFACES:
+        return list(row.ours) if {*chosen} & {*INTERFACES} else []
+    return [client for client in (*row.ours, *row.peers) if client in chosen]
 
 
 def measure(row: Row, clients: Sequence[str], runs: int, scale: float, cpu: bool = False) -> Result:

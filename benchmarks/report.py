@@ -60,7 +60,8 @@ def _figure(result: Result, client: str, baseline: Result | None) -> str:
         goals = dict(zip(PEERS, row.goals.get(client, ()), strict=False))
         met &= all(ratio >= goals.get(peer, 0) for peer, ratio in ratios.items())
     if base := baseline or (result.smaller if row.at_most else None):
-        cost = (seconds / result.size) / (base.medians[client].seconds / base.size)
+        usual = base.medians.get(client) or base.medians["command"]
+        cost = (seconds / result.size) / (usual.seconds / base.size)
         text += f" (cost {cost:.2f})"
         met &= cost <= (row.at_most or cost)
     return text if met else text + _MISSED

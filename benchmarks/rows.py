@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from . import tools, workloads as w
+from . import features as f, tools, workloads as w
 from .script import Work
 
 INTERFACES = ("trio", "aio", "sync")
@@ -76,6 +76,11 @@ _NON_ASCII = partial(w.chunks, language=w.WORLD)
 _GLOB = partial(w.search, method="glob", pattern="**/test_*.py")
 _GREP = partial(w.search, method="grep", pattern=r"TODO: \w+")
 _LARGE_FILES = partial(w.file_reads, reads=10)
+_GIT_STATUS = Row(
+    "git-status", "10 times git status, {} files", f.git_status, 20_000, ours=["command"]
+)
+_OVER_ACP = partial(f.tool_calls, over_acp=True)
+_TAPPED_CHUNKS, _TAPPED_TURNS = (partial(f.tapped, row.build) for row in (_CHUNKS, _TURNS))
 
 ROWS = [
     _CHUNKS,
@@ -97,6 +102,34 @@ ROWS = [
     _race("non-ascii", "{} chunks that are not ASCII", _NON_ASCII, 20_000),
     _race("one-by-one", "{} chunks, one write each", w.chunks_one_by_one, 20_000),
     attrs.evolve(_race("v2", "{} chunks in protocol v2", w.v2_chunks, 10_000), most_runs=1),
+    Row("turns-bare", "{} short turns, by a bare loop", w.short_turns, 3_000, ours=["bare"]),
+    Row("permissions-bare", "{} requests, by a bare loop", w.permissions, 3_000, ours=["bare"]),
+    _command("chunks-command", "acp-client prompt, {} chunks", tools.prompt, 100_000),
+    _command("turns-command", "acp-client chat, {} short turns", tools.chat, 3_000),
+    _command("help", "acp-client --help", tools.usage, most=0.15),
+    _command("check", "acp-client check, on the reference agent", tools.check, most=5),
+    attrs.evolve(
+        _linear("judge", "judging {} messages", tools.transcript, 300_000, ["judge"]), most_runs=1
+    ),
+    _GIT_STATUS,
+    Row("events", "{} chunks, as events", f.events, 100_000, small=1_000, baseline=_CHUNKS),
+    Row("tool", "{} tool calls", f.tool_calls, 1_000, small=1),
+    Row("tool-acp", "{} tool calls over the connection", _OVER_ACP, 1_000, small=1),
+    _linear("tool-large", "10 tool results of {} bytes", f.large_tool_results, 10**7, INTERFACES),
+    Row("typed", "{} typed answers", f.typed_answers, 1_000, small=1),
+    _linear("typed-large", "a typed answer of {} items", f.large_typed_answer, 50_000, INTERFACES),
+    Row("rules", "1,000 edits judged by {} rules with paths", f.rules, 50, small=3),
+    Row(
+        "sandbox",
+        "launch in a sandbox of {} files",
+        f.sandboxed,
+        20_000,
+        small=100,
+        from_launch=True,
+        most_runs=2,
+    ),
+    Row("tap", "{} chunks through tap", _TAPPED_CHUNKS, 100_000, baseline=_CHUNKS),
+    Row("tap-turns", "{} short turns through tap", _TAPPED_TURNS, 3_000, baseline=_TURNS),
     Row("recording", "{} chunks, recorded", w.recorded, 100_000, baseline=_CHUNKS, at_most=1.5),
     Row(
         "pending",
@@ -115,13 +148,4 @@ ROWS = [
     _linear("terminal", "{} bytes of terminal output", w.terminal_output, 10**8, ["trio"]),
     _linear("glob", "glob over {} files", _GLOB, 30_000, ["trio"]),
     _linear("grep", "grep over {} files", _GREP, 30_000, ["trio"]),
-    Row("turns-bare", "{} short turns, by a bare loop", w.short_turns, 3_000, ours=["bare"]),
-    Row("permissions-bare", "{} requests, by a bare loop", w.permissions, 3_000, ours=["bare"]),
-    _command("chunks-command", "acp-client prompt, {} chunks", tools.prompt, 100_000),
-    _command("turns-command", "acp-client chat, {} short turns", tools.chat, 3_000),
-    _command("help", "acp-client --help", tools.usage, most=0.15),
-    _command("check", "acp-client check, on the reference agent", tools.check, most=5),
-    attrs.evolve(
-        _linear("judge", "judging {} messages", tools.transcript, 300_000, ["judge"]), most_runs=1
-    ),
 ]

@@ -19,13 +19,12 @@ Raw = dict[str, Any]
 
 _AGENT = Path(__file__).with_name("agent.py")
 _INFO = {"name": "benchmark", "version": "1"}
-_INITIALIZE_AND_PROMPT_RESULTS = {
-    1: (
-        {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}},
-        {"stopReason": "end_turn"},
-    ),
-    2: ({"protocolVersion": 2, "info": _INFO, "capabilities": {"session": {}}}, {"messageId": "0"}),
-}
+_CAPABILITIES = {"loadSession": True, "sessionCapabilities": {"resume": {}}}
+_OPTIONS = [
+    {"optionId": "once", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "always", "name": "Always allow", "kind": "allow_always"},
+    {"optionId": "no", "name": "Reject", "kind": "reject_once"},
+]
 
 
 @attrs.frozen
@@ -60,11 +59,12 @@ def telling_text(update: Raw) -> str:
 class Script:
     """Built round by round. A round is one turn of every session."""
 
-    def __init__(self, sessions: int = 1, version: int = 1) -> None:
+    def __init__(self, sessions: int = 1, version: int = 1, mcp_over_acp: bool = False) -> None:
+        self._mcp_over_acp = mcp_over_acp
         self._version = version
         self._sessions = sessions
-        self._rounds: list[tuple[list[tuple[bytes, bytes]], bytes]] = []
-        self._steps: list[tuple[bytes, bytes]] = []
+        self._rounds: list[tuple[list[tuple[str, bytes, bytes]], bytes]] = []
+        self._steps: list[tuple[str, bytes, bytes]] = []
         self._unwritten: list[bytes] = []
         self._spoken: set[int] = set()
         self._count = 0
@@ -86,11 +86,28 @@ class Script:
     def request(self, method: str, params: Raw, expect: str) -> None:
         """Ask the client something, and go on only if `expect` is in its answer."""
         self._add(0, {"id": len(self._steps), "method": method}, params)
-        self._steps.append((self._take(), expect.encode()))
+        self._steps.append(("", self._take(), expect.encode()))
+
+    def ask(self, **call: object) -> None:
+        """Ask for permission, and go on only if it is given once."""
+        params = {"toolCall": call, "options": _OPTIONS}
+        self.request("session/request_permission", params, expect='"once"')
+
+    def call_tool(self, name: str, arguments: Raw, expect: str) -> None:
+        call = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
+        number = len(self._steps) + 1
+        if self._mcp_over_acp:
+            self.request("mcp/message", {"serverId": "$ID", "requestId": number, **call}, expect)
+        else:
+            line = orjson.dumps({"jsonrpc": "2.0", "id": number, **call}) + b"\n"
+            self._steps.append(("tools", line, expect.encode()))
+
+    def edit(self, path: Path) -> None:
+        self._steps.append((str(path), b"", b""))
 
     def flush(self) -> None:
         """End a write here. Otherwise all that precedes a request or response is one write."""
-        self._steps.append((self._take(), b""))
+        self._steps.append(("", self._take(), b""))
 
     def end_round(self) -> None:
         """A turn with no text stays open a while for late text, which is not what we time."""
@@ -105,7 +122,7 @@ class Script:
         if self._steps or self._unwritten:
             self.end_round()
         path = folder / "script"
-        results = map(orjson.dumps, _INITIALIZE_AND_PROMPT_RESULTS[self._version])
+        results = map(orjson.dumps, self._initialize_and_prompt_results())
         path.write_bytes(marshal.dumps((self._sessions, *results, self._rounds)))
         defaults = {
             "agent": [sys.executable, "-I", "-S", str(_AGENT), str(path)],
@@ -121,6 +138,13 @@ class Script:
         work = self.save(folder)
         [(_, updates)] = self._rounds
         return attrs.evolve(work, server=partial(serving, scheme, updates))
+
+    def _initialize_and_prompt_results(self) -> tuple[Raw, Raw]:
+        if self._version == 2:
+            hello = {"protocolVersion": 2, "info": _INFO, "capabilities": {"session": {}}}
+            return hello, {"messageId": "0"}
+        offered = _CAPABILITIES | ({"mcpCapabilities": {"acp": True}} if self._mcp_over_acp else {})
+        return {"protocolVersion": 1, "agentCapabilities": offered}, {"stopReason": "end_turn"}
 
     def _add(self, session: int, head: Raw, params: Raw) -> None:
         params = {"sessionId": f"session-{session:05d}", **params}

@@ -10,10 +10,12 @@ from .cache import ROOT
 from .script import Script, Work, chunk
 from .workloads import tokens
 
+_COMMAND = [sys.executable, "-m", "acp_client"]
+
 
 def _printed(script: Script, folder: Path, subcommand: str, texts: list[str]) -> Work:
     job = script.save(folder).job
-    job |= {"arguments": [subcommand, "--", *job["agent"]], "find": r"\S+"}
+    job |= {"argv": [*_COMMAND, subcommand, "--", *job["agent"]], "find": r"\S+"}
     return Work.finding(job, "".join(texts).split())
 
 
@@ -33,13 +35,13 @@ def chat(folder: Path, size: int) -> Work:
 
 
 def usage(folder: Path, size: int) -> Work:
-    return Work.finding({"arguments": ["--help"], "find": "Commands:"}, ["Commands:"])
+    return Work.finding({"argv": [*_COMMAND, "--help"], "find": "Commands:"}, ["Commands:"])
 
 
 def check(folder: Path, size: int) -> Work:
     """Only a conformant agent gives the exit status 0, so there is no output to look for."""
     agent = [sys.executable, str(ROOT / "fixtures" / "reference_agent")]
-    return Work.finding({"arguments": ["check", "--", *agent], "find": "(?!)"}, [])
+    return Work.finding({"argv": [*_COMMAND, "check", "--", *agent], "find": "(?!)"}, [])
 
 
 def transcript(folder: Path, size: int) -> Work:

@@ -18,11 +18,6 @@ ENGLISH = (
 WORLD = (
     "функция возвращает значение 函数 返回 文件 テストを 実行 변경 الملف größer déjà ✅ 🚀 → …\n"
 )
-_OPTIONS = [
-    {"optionId": "once", "name": "Allow", "kind": "allow_once"},
-    {"optionId": "always", "name": "Always allow", "kind": "allow_always"},
-    {"optionId": "no", "name": "Reject", "kind": "reject_once"},
-]
 
 
 def tokens(language: str = ENGLISH) -> Iterator[str]:
@@ -151,9 +146,7 @@ def short_turns(folder: Path, size: int) -> Work:
 def permissions(folder: Path, size: int, handler: str = "plain") -> Work:
     script = Script()
     for number in range(size):
-        call = {"toolCallId": f"call_{number}", "title": "Run the tests", "kind": "execute"}
-        params = {"toolCall": call, "options": _OPTIONS}
-        script.request("session/request_permission", params, expect='"once"')
+        script.ask(toolCallId=f"call_{number}", title="Run the tests", kind="execute")
     return script.save(folder, handler=handler)
 
 
@@ -185,7 +178,7 @@ def small_file_reads(folder: Path, size: int) -> Work:
 
 
 def terminal_output(folder: Path, size: int) -> Work:
-    script, terminal = Script(), {"terminalId": "$TERMINAL"}
+    script, terminal = Script(), {"terminalId": "$ID"}
     line = "tests/test_module.py::test_one_of_very_many PASSED"
     command = f"yes {line} | head -c {size}; echo The end"
     script.request("terminal/create", {"command": "sh", "args": ["-c", command]}, "terminalId")

@@ -1,4 +1,4 @@
-"""A job that is one run of `acp-client`, from its launch to its exit, with its output in a pipe."""
+"""A job that is a run of a command, from its launch to its exit, with its output in a pipe."""
 
 import json
 import re
@@ -16,9 +16,10 @@ def children_cpu_seconds() -> float:
 
 if __name__ == "__main__":
     job, watch = json.loads(sys.argv[1]), Stopwatch(children_cpu_seconds)
-    argv = [sys.executable, "-m", "acp_client", *job["arguments"]]
-    done = subprocess.run(argv, input=b"Go on\n" * job.get("turns", 0), capture_output=True)
+    typed = b"Go on\n" * job.get("turns", 0)
+    for _ in range(job.get("times", 1)):
+        done = subprocess.run(job["argv"], input=typed, capture_output=True)
+        if done.returncode:
+            sys.exit(done.stderr.decode() or done.stdout.decode())
     watch.stop()
-    if done.returncode:
-        sys.exit(done.stderr.decode() or done.stdout.decode())
     watch.report([Tally(re.findall(job["find"], done.stdout.decode()))])
