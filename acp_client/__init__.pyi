@@ -17,6 +17,7 @@ from .base.limits import Limits as Limits
 from .base.text import printable as printable
 from .base.timeouts import Timeouts as Timeouts
 from .base.version import __version__ as __version__
+from .changes.errors import RevertConflict as RevertConflict, TrackingError as TrackingError
 from .errors import (
     AcpError as AcpError,
     AgentExited as AgentExited,
@@ -79,6 +80,7 @@ from .pool import (
 from .process.sandbox import Sandbox as Sandbox
 from .protocol.prompt import Prompt as Prompt
 from .recording import RecordingError as RecordingError, read_recording as read_recording
+from .state.changes import Changes as Changes, FileChange as FileChange
 from .state.entries import (
     AgentTerminal as AgentTerminal,
     Compaction as Compaction,

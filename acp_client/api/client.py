@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import models
@@ -228,7 +229,12 @@ class Client(BaseConnection, ClientView):
         if self._restarting is not None:
             self._restarting.close()
             await self._runtime.wait_shielded(self._restarted, lambda: self._restarting is None)
-        await super().aclose()
+        try:
+            await super().aclose()
+        finally:
+            async with AsyncExitStack() as closing:
+                for tracking in self._services.trackings:
+                    closing.push_async_callback(tracking.aclose)
 
     @at_home
     async def _call(self, method: str, params: Raw, options: CallOptions) -> Any:

@@ -70,6 +70,7 @@ class SessionOptions(CallOptions, total=False):
     additional_directories: Sequence[StrPath]
     mcp_servers: Sequence[McpServer | Mapping[str, object]]
     tools: Collection[Callable[..., Any]] | None
+    track_changes: bool
     system_prompt: str | None
     system_prompt_mode: Literal["append", "override"]
 

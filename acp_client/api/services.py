@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ..host.gate import Gate
     from ..host.terminals import TerminalService
     from ..tools.service import ToolService
+    from .tracking import Tracking
 
 
 class Services:
@@ -40,6 +41,8 @@ class Services:
         self.driver = driver
         self.runtime = driver.runtime
         self.host = Host(driver.runtime, launch.limits)
+        self.trackings: set[Tracking] = set()
+        """Those that closing the client must wait for."""
         self._options = launch.options
         self._policy = launch.options.get("permissions") or deny_all
         self.agent = Agent(

@@ -23,6 +23,8 @@ from .stream import Events, Turn, Updates, begin
 if TYPE_CHECKING:
     from ..host.search import GrepMatch, SearchResult
     from ..host.terminal import TerminalOutput
+    from ..state.changes import Changes
+    from .tracking import Tracking
 
 _MAX_MATCHES = 1000
 
@@ -93,6 +95,8 @@ class SessionView:
 class Session(SessionView):
     """Made by `new_session`, `load_session` and `resume_session`."""
 
+    _tracking: Tracking | None = None
+
     def __init__(self, services: Services, core: session.Session, setup_result: Raw) -> None:
         self._runtime = services.runtime
         self._services = services
@@ -120,7 +124,10 @@ class Session(SessionView):
             while call.result is None:
                 await call.changed.wait()
         finally:
-            call.abandon()
+            if call.result is None:
+                call.abandon()
+            elif self._tracking is not None:
+                await self._tracking.wait_for(call)
         if call.error is not None:
             raise call.error
         return call.result
@@ -129,7 +136,17 @@ class Session(SessionView):
         self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[CallOptions]
     ) -> Turn:
         """Run a turn with `async with`, and read its updates with `async for`."""
-        return Turn(self._core, self._turn(prompt, output, options))
+        call = self._turn(prompt, output, options)
+        if self._tracking is not None:
+            return self._tracking.stream(self._core, call)
+        return Turn(self._core, call)
+
+    @at_home
+    async def changes(self) -> Changes:
+        """Return what differs in the roots since the session was opened, with `track_changes`."""
+        if self._tracking is None:
+            raise RuntimeError("Changes are not tracked. Open the session with track_changes=True.")
+        return await self._tracking.since_start()
 
     def events(self) -> Events:
         """Subscribe, with `async with`, to every change of `state`, whatever caused it."""
@@ -299,6 +316,7 @@ class Session(SessionView):
         except RpcError as error:
             if error.code != NOT_FOUND:
                 raise
+        await self._see_store_removed()
 
     @at_home
     async def forget(self) -> None:
@@ -306,6 +324,11 @@ class Session(SessionView):
         if self._core.closed is None:
             self._check_not_child()
             self._core.forget()
+        await self._see_store_removed()
+
+    async def _see_store_removed(self) -> None:
+        if self._tracking is not None and self._core.on_end and self._core.turn is None:
+            await self._tracking.aclose()
         await self._runtime.checkpoint()
 
     def _is_cancelling(self) -> bool:

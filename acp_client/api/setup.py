@@ -6,10 +6,11 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..agents.asking import asking_mode, mode_not_taken
-from ..base.timeouts import check_names, timers_in
+from ..base.timeouts import Timeouts, check_names, timers_in
 from ..engine import session as engine
 from ..engine.sessions import UNNAMED
 from ..engine.workspace import Workspace
@@ -22,6 +23,9 @@ from .defaults import SessionDefaults, real_path
 from .options import SessionOptions, StrPath
 from .services import Services
 from .session import Session
+
+if TYPE_CHECKING:
+    from .tracking import Tracking
 
 logger = logging.getLogger("acp_client")
 
@@ -36,7 +40,6 @@ async def set_up(
     options: SessionOptions,
     fields: Raw,
 ) -> Session:
-    counterpart, sessions = services.agent.counterpart, services.agent.sessions
     check_names("A session", options, SessionOptions)
     timeouts = services.agent.peer.timeouts.override("set on the session", **timers_in(options))
     directories = options.get("additional_directories", ())
@@ -47,6 +50,60 @@ async def set_up(
     roots = tuple(dict.fromkeys(map(real_path, folders)))
     workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
     params = _params(services, defaults, named, options) | fields
+    tracking = await _track(services, defaults, roots) if options.get("track_changes") else None
+    session = None
+    try:
+        session = await _request(services, defaults, setup, params, workspace, timeouts, options)
+        await _choose_mode(
+            services, session, options.get("mode") or defaults.mode, defaults.must_ask
+        )
+    except BaseException:
+        if session is not None:  # nobody may prompt it in the mode that it has
+            discard(session)
+        if tracking is not None:
+            await tracking.aclose()
+        raise
+    if tracking is not None:
+        session._tracking = tracking
+        tracking.watch(session._core, services.driver)
+    if timeouts.silence is not services.agent.peer.timeouts.silence:
+        logger.info("Session timer: %s", timeouts.silence)
+    return session
+
+
+def discard(session: Session) -> None:
+    """Close a session that nobody is given, without waiting for the agent."""
+    core = session._core
+    if core.closed is None:
+        core.forget()
+        if core.counterpart.dialect.supports("close"):
+            core.send_close({}, core.timeouts)
+
+
+async def _track(services: Services, defaults: SessionDefaults, roots: Sequence[Path]) -> Tracking:
+    from ..changes.errors import TrackingError
+    from .tracking import Tracking
+
+    if defaults.remote_paths:
+        raise TrackingError(
+            "Changes cannot be tracked: the session's folders are on the agent's machine or in its "
+            "container. If they are here too, under the same paths, set remote_paths=False."
+        )
+    tracking = Tracking(services.runtime, services.host.limits, services.trackings)
+    await tracking.open(roots)
+    return tracking
+
+
+async def _request(
+    services: Services,
+    defaults: SessionDefaults,
+    setup: Setup,
+    params: Raw,
+    workspace: Workspace,
+    timeouts: Timeouts,
+    options: SessionOptions,
+) -> Session:
+    counterpart, sessions = services.agent.counterpart, services.agent.sessions
     server = None
     if tools := options.get("tools"):
         server = services.tools.open(tools, workspace.cwd, defaults.remote_paths)
@@ -90,19 +147,6 @@ async def set_up(
     finally:
         if server is not None and server.session is None:
             server.end()
-    try:
-        await _choose_mode(
-            services, session, options.get("mode") or defaults.mode, defaults.must_ask
-        )
-    except BaseException:
-        # Nobody may prompt it in the mode that it has.
-        if not session.closed:
-            session._core.forget()
-            if services.dialect.supports("close"):
-                session._core.send_close({}, timeouts)
-        raise
-    if timeouts.silence is not services.agent.peer.timeouts.silence:
-        logger.info("Session timer: %s", timeouts.silence)
     return session
 
 

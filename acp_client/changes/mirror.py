@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.limits import MIB, Limits
+from ..state.changes import Version
 from . import disk
 from .errors import TrackingError
-from .result import Version
 from .scanner import Scanner
 from .spool import Spool
 

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..state.changes import FileChange, Version
 from . import disk
 from .errors import RevertConflict, TrackingError
-from .result import FileChange, Version
 from .spool import digest_of
 
 _CHANGED = "has changed again since"

@@ -13,12 +13,13 @@ from pathlib import Path
 import attrs
 
 from ..base.limits import Limits
+from ..state.changes import Changes, FileChange, Run, Version, run_here
 from .errors import TrackingError
 from .ledger import Ledger
 from .mirror import UNKNOWN, Mirror
 from .restore import restore
-from .result import Changes, FileChange, Run, Version, run_here
 from .spool import Spool
+from .unified import diff_of
 
 
 @attrs.define(eq=False)
@@ -70,11 +71,14 @@ class Tracker:
             self._finish(turn)
             return self._changes(turn)
 
-    def since_start(self) -> Changes:
-        """What differs now from when the tracker was opened. A turn may be running."""
+    def so_far(self, span: Span) -> Changes:
         with self._working():
             self._refresh(ignored_too=False)
-            return self._changes(self._session)
+            return self._changes(span)
+
+    def since_start(self) -> Changes:
+        """What differs now from when the tracker was opened. A turn may be running."""
+        return self.so_far(self._session)
 
     def close(self) -> None:
         """Remove the private store. Results stay readable, and can still be reverted."""
@@ -144,7 +148,8 @@ class Tracker:
                 root = next(root for root in roots if path.is_relative_to(root))
                 why_not = self._why_not_revertible(name, old, new)
                 old, new = self._copy(old), self._copy(new)
-                files.append(FileChange(path, root, old, new, why_not, name in span.shared))
+                shared = name in span.shared
+                files.append(FileChange(path, root, old, new, diff_of, why_not, shared))
         return Changes(files, cwd=roots[0], folders=folders, undo=_Undo(self), run=self._run)
 
     def _copy(self, version: Version | None) -> Version | None:

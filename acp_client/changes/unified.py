@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from ..state.changes import FileChange
 from .git import UNCONFIGURED, Git
 
 _QUICK_LINES = 300  # past this, starting git beats difflib, whose time is quadratic or worse
@@ -18,6 +19,13 @@ _SECONDS = 60
 class Side(NamedTuple):
     mode: int | None
     data: bytes | None
+
+
+def diff_of(change: FileChange, context: int) -> str:
+    before, after = change.versions()
+    old = Side(change.old_mode, change.old) if before else None
+    new = Side(change.new_mode, change.new) if after else None
+    return unified(change.name, old, new, context)
 
 
 def unified(name: str, old: Side | None, new: Side | None, context: int) -> str:

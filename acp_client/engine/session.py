@@ -50,6 +50,9 @@ class Session:
     was_cancelled = False
     """Whether the last work was cancelled, and none has begun since."""
     restored = False
+    gate: Callable[[Turn], bool] | None = None
+    """Says whether a turn may be sent now. If not, it sends that turn itself, later."""
+    on_end: Callable[[], object] | None = None
     _reports_running = _replay_is_over = False
     _half: Half | None = None
 
@@ -163,6 +166,8 @@ class Session:
             turn.wait_in_queue()
 
     def send(self, turn: Turn) -> None:
+        if self.gate is not None and not self.gate(turn):
+            return
         activity = self.state.reported_activity
         if self._peer.incoming.jobs and activity not in ("running", "requires_action"):
             self._peer.incoming.release_key(self.id)  # they are of no work that holds this up
@@ -241,6 +246,8 @@ class Session:
             if self.turn is None or subscriber is not self.turn.backlog:
                 self.detach(subscriber)
                 subscriber.end(self.fault())
+        if self.on_end is not None:
+            self.on_end()
 
     def fault(self) -> AcpError | None:
         """Return why the session is closed, unless that was asked for."""

@@ -113,6 +113,15 @@ class Turn(Call):
             self.phase = RUNNING
             self._on_phase(self)
 
+    def refuse(self, error: Exception) -> None:
+        """Fail a turn that could not be sent."""
+        if self.result is None:
+            self.error, result = error, self.so_far()
+            if isinstance(error, AcpError):
+                error.partial = result
+            self._settle(result, error)
+            self._finish()
+
     def abandon(self) -> None:
         """The caller has gone: cancel the turn if it has not ended."""
         if self.result is None:
@@ -239,7 +248,7 @@ class Turn(Call):
         self.give_up(error, discard=reason == "deadline")
 
     def _expire_in_queue(self) -> None:
-        detail = "It was still waiting behind another turn of its session, and was not sent."
+        detail = "It was still waiting behind earlier work of its session, and was not sent."
         self.failed(self._peer.timeout_error(self, "deadline", self.timeouts.deadline, detail))
 
     def _enter(self, phase: Phase) -> None:
@@ -281,7 +290,7 @@ class Turn(Call):
             self._judge()
 
     def _settle(
-        self, result: TurnResult, error: AcpError | None = None, discard: bool = False
+        self, result: TurnResult, error: Exception | None = None, discard: bool = False
     ) -> None:
         if self.result is None:
             self.result = result

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     from ..models import Cost, StopReason, Usage
+    from .changes import Changes
     from .entries import ToolCallState
 
     Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
@@ -74,6 +75,8 @@ class TurnResult(_JoinedOnDemand, Generic[Output]):
     """What `ok` is at a normal end, if that is known without joining `text`."""
     output: Output = attrs.field(default=cast(Any, None), kw_only=True)
     """The checked value, if the prompt had an `output`."""
+    changes: Changes | None = attrs.field(default=None, kw_only=True, eq=False)
+    """What the turn changed on disk, if the session has `track_changes`."""
 
     @property
     def answer(self) -> str:

@@ -61,6 +61,7 @@ class Session(Facade, session.SessionView):
     updates = reading(session.Session.updates, Updates)
     events = reading(session.Session.events, Events)
     prompt = blocking(session.Session.prompt)
+    changes = blocking(session.Session.changes)
     cancel = blocking(session.Session.cancel)
     cancel_tool_call = blocking(session.Session.cancel_tool_call)
     cancel_terminal = blocking(session.Session.cancel_terminal)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, Protocol, overload
 
 import attrs
-
-if TYPE_CHECKING:
-    from .spool import Content
 
 Run = Callable[[Callable[[], None]], Any]
 """Runs blocking work in the manner of one interface: at once, or by returning an awaitable."""
@@ -20,6 +18,16 @@ Undo = Callable[[Sequence["FileChange"], Mapping[Path, int | None], bool], None]
 
 def run_here(work: Callable[[], None]) -> None:
     work()
+
+
+class Content(Protocol):
+    """The bytes of a file, wherever they are kept."""
+
+    @property
+    def digest(self) -> bytes: ...
+    @property
+    def size(self) -> int: ...
+    def read(self) -> bytes: ...
 
 
 @attrs.frozen(weakref_slot=False)
@@ -45,6 +53,7 @@ class FileChange:
     root: Path
     _before: Version | None
     _after: Version | None
+    _differ: Callable[[FileChange, int], str]
     why_not_revertible: str | None = None
     shared: bool = False
     """Whether someone else's work may be in this change, such as another session's."""
@@ -86,11 +95,7 @@ class FileChange:
 
     def diff(self, context: int = 3) -> str:
         """A unified diff in git's format. It holds the file's own control characters."""
-        from .unified import Side, unified
-
-        old = Side(self.old_mode, self.old) if self._before else None
-        new = Side(self.new_mode, self.new) if self._after else None
-        return unified(self.name, old, new, context)
+        return self._differ(self, context)
 
     def __repr__(self) -> str:
         return f"<FileChange {self.kind} {self.name!r}>"
@@ -154,12 +159,13 @@ class Changes(Sequence[FileChange]):
         If one has changed again, is not `revertible` or is `shared`, this raises `RevertConflict`
         and writes nothing. `shared=True` takes the last kind too, whoever wrote them.
         """
+        known = self._files
         if isinstance(paths, str | os.PathLike | FileChange):
             paths = [paths]
         named = None if paths is None else list(paths)
 
         def work() -> None:
-            files = self._files if named is None else self._select(named)
+            files = known if named is None else self._select(named)
             if files and self._undo:
                 self._undo(files, self._folders, shared)
 
@@ -176,3 +182,17 @@ class Changes(Sequence[FileChange]):
                 raise ValueError(f"{str(path)!r} is not among these changes. Nothing was reverted.")
             chosen[path] = known[path]
         return list(chosen.values())
+
+
+class UnknownChanges(Changes):
+    """Stands for changes that could not be read, so that the rest of the result is not lost."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+        self._run = run_here
+
+    def __repr__(self) -> str:
+        return f"<Changes that are unknown: {self._error}>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise copy.copy(self._error) if name == "_files" else AttributeError(name)
