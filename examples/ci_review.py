@@ -16,14 +16,13 @@ class Verdict(TypedDict):
     reasons: list[str]
 
 
-diff = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-rules = load_rules(Path(__file__).with_suffix(".toml"))
+prompt = ["Review this diff for bugs.", sys.stdin.buffer.read().decode("utf-8-sig", "replace")]
 try:
-    prompt = ["Review this diff for bugs.", diff]
+    rules = load_rules(Path(__file__).with_suffix(".toml"))
     verdict = sync.run(sys.argv[1:], prompt, output=Verdict, permissions=rules).output
-except (AcpError, ValueError) as error:
+except (AcpError, ValueError, ImportError) as error:
     verdict = None
-    print(error, file=sys.stderr)
-# As one line of JSON, nothing that the agent wrote can be a command to the CI runner.
-print(json.dumps(verdict).replace("##", "#\\u0023"))
+    print(json.dumps(str(error)).replace("#", "\\u0023"), file=sys.stderr)
+# As a line of JSON with no "#", nothing that the agent wrote can be a command to the CI runner.
+print(json.dumps(verdict).replace("#", "\\u0023"))
 sys.exit(2 if verdict is None else 0 if verdict["approve"] else 1)

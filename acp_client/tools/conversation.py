@@ -10,7 +10,7 @@ from typing import TypeAlias
 import orjson
 
 from ..base.runtime import Handle
-from ..errors import INVALID_REQUEST
+from ..errors import INTERNAL_ERROR, INVALID_REQUEST
 from ..protocol.dialect import Raw
 from ..runtime.driver import Driver
 from . import mcp
@@ -23,10 +23,13 @@ _PARSE_ERROR = -32700
 
 
 class Conversation:
-    def __init__(self, driver: Driver, serve: Serve, send: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, driver: Driver, serve: Serve, send: Callable[[bytes], None], most_open: int
+    ) -> None:
         self._driver = driver
         self._serve = serve
         self._send = send
+        self._most_open = most_open
         self._open: dict[str | int, Handle] = {}
 
     def receive(self, lines: list[bytes]) -> None:
@@ -45,6 +48,8 @@ class Conversation:
         except orjson.JSONDecodeError:
             return self._refuse_unread(line)
         match message:
+            case {"method": _, "id": str() | int() as key} if len(self._open) >= self._most_open:
+                self._refuse(key, INTERNAL_ERROR, "Too many open requests (max_agent_requests)")
             case {"method": method, "id": str() | int() as key} if key not in self._open:
                 work = partial(self._answer, key, method, message.get("params"))
                 self._open[key] = self._driver.tasks.start(work)

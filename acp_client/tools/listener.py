@@ -42,8 +42,8 @@ class Receiver(Protocol):
 class Listener:
     """It listens from the start, and can be made on any thread. `serve` must follow."""
 
-    def __init__(self, sandbox: Sandbox | None) -> None:
-        self.token = os.urandom(16).hex()
+    def __init__(self, token: str, sandbox: Sandbox | None) -> None:
+        self._token = token
         self._command = _stub_command(sandbox)
         self._scope = trio.CancelScope()
         self._folder: str | None = None
@@ -62,7 +62,7 @@ class Listener:
     def entry(self, name: str) -> Raw:
         """Return what tells the agent to start the stub."""
         program, *args = self._command
-        env = [{"name": stub.TOKEN_VARIABLE, "value": self.token}]
+        env = [{"name": stub.TOKEN_VARIABLE, "value": self._token}]
         return {"name": name, "command": program, "args": [*args, self._address], "env": env}
 
     async def serve(
@@ -123,7 +123,7 @@ class Listener:
                 receiver.end()
 
     async def _has_token(self, stream: trio.SocketStream) -> bool:
-        wanted, given = f"{self.token}\n".encode(), b""
+        wanted, given = f"{self._token}\n".encode(), b""
         # On a mock clock any deadline would pass at once, and only our user can reach a folder.
         with trio.move_on_after(math.inf if self._folder else _TOKEN_SECONDS):
             while len(given) < len(wanted):

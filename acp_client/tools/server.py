@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
+from ..base.limits import Limits
 from ..engine.session import Session
 from ..protocol.dialect import Raw
 from ..runtime.driver import Driver
@@ -41,25 +42,24 @@ class Server:
         self._on_end = on_end
         self._conversations: WeakSet[Conversation] = WeakSet()
 
-    def listen(self, serve: Serve, max_line_bytes: int) -> str:
-        """Be reached through the stub, and return the secret that it is given."""
+    def listen(self, serve: Serve, token: str, limits: Limits) -> None:
+        """Be reached through the stub."""
         driver = self._driver
-        listener = self._listener = Listener(getattr(driver.transport, "sandbox", None))
+        listener = self._listener = Listener(token, getattr(driver.transport, "sandbox", None))
         self.entry = listener.entry(self.name)
 
         def accept(send: Callable[[bytes], None]) -> Conversation:
-            conversation = Conversation(driver, serve, send)
+            conversation = Conversation(driver, serve, send, limits.max_agent_requests)
             driver.tell_engine(partial(self._conversations.add, conversation))
             return conversation
 
         def start() -> None:
             try:
-                driver.nursery.start_soon(listener.serve, accept, max_line_bytes)
+                driver.nursery.start_soon(listener.serve, accept, limits.max_message_bytes)
             except RuntimeError:  # the connection has ended meanwhile
                 listener.discard()
 
         driver.tell_trio(start)
-        return listener.token
 
     def attach(self, session: Session) -> None:
         """Live for as long as `session` does."""

@@ -40,6 +40,7 @@ class ToolService:
         self._calls = Calls(agent.peer, host, policy)
         self._is_shared = quirks_of(self._dialect.agent_name).shares_mcp_servers
         self._servers: dict[str, Server] = {}
+        self._token = os.urandom(16).hex()
         self._ids = (f"tools-{number}" for number in itertools.count(1))
         self._users_own = agent.peer.incoming.handlers.get(_MESSAGE)
         agent.peer.incoming.handlers[_MESSAGE] = Handler(self._serve_message, math.inf)
@@ -60,8 +61,8 @@ class ToolService:
             )
         else:
             self._dialect.require("mcp_stdio", "MCP servers over stdio, which tools need")
-            limit = self._peer.limits.max_message_bytes
-            self._peer.secrets.add(server.listen(partial(self._serve, server), limit))
+            self._peer.secrets.add(self._token)
+            server.listen(partial(self._serve, server), self._token, self._peer.limits)
         self._servers[server_id] = server
         return server
 

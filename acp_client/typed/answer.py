@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
+from ..base.text import excerpt
 from .shape import Misfit, Shape, shape_of_schema, shape_of_type
 
 _ALONE = "only the JSON value, with no other text"
@@ -45,7 +46,8 @@ def read_answer(text: str, shape: Shape) -> Any:
     kind = shape.schema.get("type")
     found = list(_values_in(text.removeprefix("\ufeff"), kind not in ("object", "array")))
     if not found:
-        raise Misfit("It holds no JSON value.")
+        # The words may be an error of the model's provider, which the user has to see.
+        raise Misfit(f"It holds no JSON value: {excerpt(text, 300)!r}")
     *earlier, last = [each.value for each in found if each.is_meant(kind)] or [found[-1].value]
     if isinstance(last, Misfit):
         raise last

@@ -1,15 +1,15 @@
 """A type or a JSON Schema, as a schema to show a model and a check of what the model sends.
 
-msgspec reads annotations, but for those that need pydantic. jsonschema holds a value against a
-schema, and is imported only for that or to list a bad value's faults.
+msgspec reads annotations, but for those that need pydantic or a class's own `__init__`. jsonschema
+holds a value against a schema, and is imported only for that or to list a bad value's faults.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import json
-import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -76,9 +76,12 @@ def shape_of_schema(given: Mapping[str, Any]) -> Shape:
 def shape_of_type(annotation: Any) -> Shape:
     """Raise `TypeError` if JSON cannot stand for its values."""
     try:
-        if "pydantic" in sys.modules and _needs_pydantic(annotation, set()):
+        parts = _parts(annotation)
+        if any(map(_is_pydantics, parts)):
             return _by_pydantic(annotation)
         schema = msgspec.json.schema(annotation, schema_hook=_schema_of_other)
+        if classes := list(filter(_needs_its_init, parts)):
+            return _by_cattrs(annotation, schema, classes)
         decoder = msgspec.json.Decoder(annotation, dec_hook=_read_other)
     except Exception as error:
         name = annotation.__name__ if type(annotation) is type else annotation
@@ -103,13 +106,15 @@ def _is_path(kind: object) -> bool:
 
 
 def _schema_of_other(kind: type) -> Schema:
+    if kind is object:
+        return {"description": "Any JSON value"}
     if not _is_path(kind):
         raise TypeError(f"there is no JSON for {getattr(kind, '__name__', kind)}")
     return {"type": "string"}
 
 
 def _read_other(kind: type, value: object) -> object:
-    return kind(value)
+    return value if kind is object else kind(value)
 
 
 def _write_other(value: Any) -> object:
@@ -120,23 +125,63 @@ def _write_other(value: Any) -> object:
     raise TypeError(f"there is no JSON for {type(value).__name__}")
 
 
-def _needs_pydantic(annotation: Any, seen: set[int]) -> bool:
+def _parts(annotation: Any) -> list[Any]:
+    """Return an annotation and all that it is made of."""
+    parts = [annotation]
+    for part in parts:
+        inner = [typing.get_origin(part), *typing.get_args(part)]
+        if isinstance(part, type) and not _is_pydantics(part):
+            with suppress(NameError):  # msgspec says which
+                inner += typing.get_type_hints(part, include_extras=True).values()
+        parts += [each for each in inner if each not in parts]
+    return parts
+
+
+def _is_pydantics(part: Any) -> bool:
     """msgspec would refuse its models, and pass over its constraints in silence."""
-    if id(annotation) in seen:
-        return False
-    kind = annotation if isinstance(annotation, type) else type(annotation)
-    if hasattr(annotation, "__get_pydantic_core_schema__") or kind.__module__.startswith(
-        ("pydantic", "annotated_types")
-    ):
-        return True
-    inner = list(typing.get_args(annotation))
-    if kind is annotation:
-        seen.add(id(annotation))
-        with suppress(NameError):  # msgspec says which
-            inner += typing.get_type_hints(annotation, include_extras=True).values()
-    return hasattr(annotation, "__pydantic_validator__") or any(
-        _needs_pydantic(each, seen) for each in inner
+    kind = part if isinstance(part, type) else type(part)
+    return kind.__module__.startswith(("pydantic", "annotated_types")) or any(
+        hasattr(kind, name) for name in ("__get_pydantic_core_schema__", "__pydantic_validator__")
     )
+
+
+def _fields(part: Any) -> Sequence[Any]:
+    if isinstance(part, type) and attrs.has(part):
+        return list(attrs.fields(part))
+    return dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+
+
+def _needs_its_init(part: Any) -> bool:
+    """msgspec sets fields itself: it would run no converter, and set those with `init=False`."""
+    return any(not field.init or getattr(field, "converter", None) for field in _fields(part))
+
+
+def _by_cattrs(annotation: Any, schema: Schema, classes: list[type]) -> Shape:
+    import cattrs
+
+    for kind in classes:
+        for part in schema["$defs"].values():
+            for field in _fields(kind) if part.get("title") == kind.__name__ else ():
+                if not field.init:
+                    part["properties"].pop(field.name, None)
+                    part["required"] = [name for name in part["required"] if name != field.name]
+    checked, converter = (
+        shape_of_schema(_inlined(schema)),
+        cattrs.Converter(detailed_validation=False),
+    )
+    converter.register_structure_hook_func(
+        lambda part: not any(map(_needs_its_init, _parts(part))),
+        lambda value, part: msgspec.json.decode(json.dumps(value), type=part, dec_hook=_read_other),
+    )
+
+    def read(value: object) -> Any:
+        checked.read(value)
+        try:
+            return converter.structure(value, annotation)
+        except Exception as error:
+            raise Misfit(str(error) or repr(error)) from None
+
+    return Shape(checked.schema, read)
 
 
 def _by_pydantic(annotation: Any) -> Shape:

@@ -43,6 +43,19 @@ async def test_a_tool_is_called_and_a_typed_answer_returned(real, model, version
             await session.prompt("[[mock:verdict 3]]", output=Verdict)
 
 
+async def test_the_model_is_told_of_the_tools_unasked(real, model):
+    async with real.open() as client:
+        await (await client.new_session(tools=[speller([])])).prompt("Hello")
+    assert "Spell a word." in model.seen() or "for this task: spell" in model.seen()
+
+
+async def test_opencode_may_be_set_to_ask_about_every_tool(install):
+    heard = []
+    async with install("opencode").open(env={"OPENCODE_PERMISSION": '{"*": "ask"}'}) as client:
+        result = await (await client.new_session(tools=[speller(heard)])).prompt(CALL)
+    assert (heard, result.tool_calls[0].permission) == (["kiwi"], "allowed")
+
+
 async def test_fast_agent_calls_a_tool(install):
     heard = []
     async with install("fast-agent").open() as client:

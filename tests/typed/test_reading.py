@@ -126,6 +126,7 @@ class Bounded:
         (int, "It is:\n```\n18446744073709551617\n```", 2**64 + 1),
         (Literal["yes", "no"], '"no"', "no"),
         (bool, "false", False),
+        (dict[str, object], '{"a": [1]}', {"a": [1]}),
         (Verdict | None, "null", None),
         (list[Verdict], "[]", []),
         (list[AsModel], json.dumps([GOOD]), [AsModel(**GOOD)]),
@@ -145,6 +146,30 @@ def test_other_types(output, text, value):
 def test_a_types_own_checks_count(output, text):
     with pytest.raises(Misfit):
         read(text, output)
+
+
+@attrs.define
+class Account:
+    name: str = attrs.field(converter=str.lower)
+    homes: dict[str, Path | None] = attrs.Factory(dict)
+    is_admin: bool = attrs.field(default=False, init=False)
+
+
+@dataclasses.dataclass
+class Team:
+    members: list[Account]
+    size: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.size = len(self.members)
+
+
+def test_converters_run_and_a_field_outside_init_is_not_the_models_to_set():
+    text = '{"members": [{"name": "ANN", "homes": {"a": "b"}, "is_admin": true}], "size": 9}'
+    assert read(text, Team | None) == Team([Account("ann", {"a": Path("b")})])
+    assert "is_admin" not in (schema := str(shape_of_output(Team).schema)) and "size" not in schema
+    with pytest.raises(Misfit, match=r"members\[0\].name"):
+        read('{"members": [{"name": 1}]}', Team)
 
 
 def test_a_schema_has_references_only_if_its_type_holds_itself():
