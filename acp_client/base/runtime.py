@@ -50,6 +50,8 @@ class Runtime(ABC):
     waiter: Callable[[], Waiter]
     inherited = False
     """Whether this process is a fork of the one whose loop it is."""
+    is_exiting = False
+    """Whether the program is ending, and has closed what was left open."""
 
     @abstractmethod
     def spawn(
@@ -99,8 +101,8 @@ class Runtime(ABC):
         """Run `work` on this loop, for a caller that is not."""
         return work()
 
-    def pass_interrupt_on(self) -> None:  # noqa: B027
-        """Hand a Ctrl-C that landed in a handler to the user's main task, where it belongs."""
+    def pass_interrupt_on(self, error: BaseException) -> None:  # noqa: B027
+        """Hand a Ctrl-C or an exit that landed in our code to the user's, where it belongs."""
 
     def see_threads_out(self) -> None:  # noqa: B027
         """Join any thread of ours that has just run out of work."""

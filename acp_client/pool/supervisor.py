@@ -107,6 +107,8 @@ class Supervisor:
             self._waiting -= 1
 
     def failed(self, cause: BaseException) -> None:
+        if self.shared.runtime.is_exiting:
+            self.shared.tasks.close()
         self.agent, self._cause = None, cause
         self.failures += 1
         if self.failures > self.shared.max_restarts:

@@ -42,7 +42,8 @@ UPDATE_DECODERS: dict[str, Callable[[Any], SessionUpdate]] = Branches("SessionUp
 
 def decode(cls: type[T], raw: object) -> T:
     """Build a model from its wire form, or raise `DecodeError`."""
-    value: T = _reader(cls)(raw)
+    form: Any = cls
+    value: T = _reader(form)(raw)
     return value
 
 

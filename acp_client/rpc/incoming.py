@@ -235,7 +235,7 @@ class Incoming:
         if isinstance(error, RpcError):
             return error
         if isinstance(error, KeyboardInterrupt):
-            self._runtime.pass_interrupt_on()
+            self._runtime.pass_interrupt_on(error)
         if isinstance(error, KeyboardInterrupt | GeneratorExit | self._runtime.Cancelled):
             return RpcError(REQUEST_CANCELLED, "Request cancelled")
         logger.error("The handler of %s failed.", excerpt(method), exc_info=error)

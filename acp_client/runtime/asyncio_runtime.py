@@ -138,9 +138,9 @@ class AsyncioRuntime(OffTrio):
     def for_handler(self, work: Callback) -> Any:
         return resolved(work())
 
-    def pass_interrupt_on(self) -> None:
+    def pass_interrupt_on(self, error: BaseException) -> None:
         def interrupt() -> None:
-            raise KeyboardInterrupt
+            raise error
 
         self._loop.call_soon(interrupt)
 

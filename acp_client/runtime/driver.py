@@ -130,8 +130,8 @@ class Driver:
             try:
                 self._context.run(action)
             except BaseException as error:
-                if isinstance(error, KeyboardInterrupt):
-                    self.runtime.pass_interrupt_on()
+                if isinstance(error, KeyboardInterrupt | SystemExit):  # from a signal's handler
+                    self.runtime.pass_interrupt_on(error)
                 self.close(_as_closing(error))
 
     def _read(self) -> None:

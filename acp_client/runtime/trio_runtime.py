@@ -109,8 +109,9 @@ class TrioRuntime(Runtime):
     def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         return partial(_interruptibly, handler)
 
-    def pass_interrupt_on(self) -> None:
-        signal.raise_signal(signal.SIGINT)
+    def pass_interrupt_on(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
 
     async def wait_shielded(
         self, waiter: Waiter, ready: Callable[[], object], until: float = math.inf

@@ -31,6 +31,7 @@ def new_clock() -> trio.abc.Clock | None:
 
 class TrioThread(MailboxLoop, TrioRuntime):
     thread_name = "acp_client trio"
+    _is_stopping = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,6 +52,8 @@ class TrioThread(MailboxLoop, TrioRuntime):
         if self._failure is not None:
             raise self._failure
         self._tasks.add(task := super().spawn(work, context, ended))
+        if self._is_stopping:  # a daemon thread may go on opening agents
+            task.cancel()
         return task
 
     def stop_everything(self) -> None:
@@ -58,9 +61,11 @@ class TrioThread(MailboxLoop, TrioRuntime):
             for task in self._tasks:
                 task.cancel()
 
+        self.is_exiting = self._is_stopping = True
         if self._baton.locked() and (thread := self._thread) is not None:
             self.post(cancel)
             thread.join()
+        self._is_stopping = False
 
     def _wake(self) -> None:
         TrioRuntime.post(self, self._changed.wake)
@@ -101,6 +106,10 @@ class OffTrio(Runtime):
     @property
     def inherited(self) -> bool:  # type: ignore[override]
         return self._pid != os.getpid()
+
+    @property
+    def is_exiting(self) -> bool:  # type: ignore[override]
+        return _thread.is_exiting
 
     def check_not_inherited(self) -> None:
         if self.inherited:

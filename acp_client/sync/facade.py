@@ -7,6 +7,7 @@ loop, and an item leaves its batch only by instructions between which no signal 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -48,7 +49,7 @@ class Facade:
 
 def leave(loop: ThreadRuntime, work: Callable[[], Awaitable[object]]) -> None:
     """Close something. The garbage collector may do that on a thread of ours, which cannot wait."""
-    if loop.inherited:
+    if loop.inherited or sys.is_finalizing():  # by then it is closed, and no thread can run
         return
     if loop.can_block():
         loop.block(work)
