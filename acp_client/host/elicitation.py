@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -24,16 +25,20 @@ from .workspace import decode_params
 
 FormValue: TypeAlias = str | int | float | bool | list[str]
 Refusal: TypeAlias = Literal["decline", "cancel"]
-FormAnswer: TypeAlias = Mapping[str, FormValue] | Refusal
+FormAnswer: TypeAlias = Mapping[str, FormValue | datetime.date] | Refusal
 UrlAnswer: TypeAlias = Literal["accept"] | Refusal
 FormHandler: TypeAlias = Callable[["FormRequest"], FormAnswer | Awaitable[FormAnswer]]
 UrlHandler: TypeAlias = Callable[["UrlRequest"], UrlAnswer | Awaitable[UrlAnswer]]
 
 _CANCEL = {"action": "cancel"}
 _MAX_OPEN_URLS = 1000
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
+_EXAMPLES = {"date": ", such as 2030-12-31", "date-time": ", such as 2030-12-31 17:30"}
 _PARSERS: dict[str, Callable[[str], object]] = {
     "date": datetime.date.fromisoformat,
-    "date-time": datetime.datetime.fromisoformat,
+    "date-time": lambda value: (
+        _RFC_3339.fullmatch(value) and datetime.datetime.fromisoformat(value)
+    ),
     "email": lambda value: "@" in value[1:-1],
     "uri": lambda value: urlsplit(value).scheme,
 }
@@ -58,12 +63,15 @@ class FormRequest:
     def problems(self, values: Mapping[str, object]) -> dict[str, str]:
         """Return what is wrong with `values`, by field. Only an answer with none is sent."""
         found = {name: "is required" for name in self.required if name not in values}
-        for name, value in values.items():
+        for name, value in self._as_sent(values).items():
             if name not in self.fields:
                 found[name] = "is not in the form"
             elif problem := next(_problems(self.fields[name], value), None):
                 found[name] = problem
         return found
+
+    def _as_sent(self, values: Mapping[str, object]) -> dict[str, object]:
+        return {name: _formatted(self.fields.get(name), value) for name, value in values.items()}
 
 
 @attrs.frozen
@@ -80,6 +88,21 @@ class UrlRequest:
     request: models.ElicitationUrlMode
     completion: Future[None] = attrs.Factory(Future)
     """Done when the agent reports the visit complete, and cancelled if it never can."""
+
+
+def _formatted(field: object, value: object) -> object:
+    """Return a date or a time as RFC 3339 spells it, and anything else as it is."""
+    kind = getattr(field, "format", None)
+    if kind in ("date", "date-time") and isinstance(value, str | datetime.date):
+        text = str(value).strip().upper()
+        with suppress(ValueError, OverflowError, OSError):
+            if kind == "date":
+                return datetime.date.fromisoformat(text).isoformat()
+            if _RFC_3339.fullmatch(text):
+                return text
+            moment = datetime.datetime.fromisoformat(text)
+            return (moment if moment.tzinfo else moment.astimezone()).isoformat()
+    return value
 
 
 def _problems(field: Any, value: Any) -> Iterator[str]:
@@ -103,7 +126,7 @@ def _problems(field: Any, value: Any) -> Iterator[str]:
             if not _PARSERS.get(field.format, lambda _: True)(value):
                 raise ValueError
         except ValueError:
-            yield f"must be a valid {field.format}"
+            yield f"must be a valid {field.format}{_EXAMPLES.get(field.format, '')}"
     elif kind in ("number", "integer") and type(value) in (int, float) and math.isfinite(value):
         if kind == "integer" and value % 1:
             yield "must be a whole number"
@@ -189,7 +212,7 @@ class ElicitationService:
         if problems := request.problems(values):
             listed = "; ".join(f"{excerpt(name)} {problem}" for name, problem in problems.items())
             raise ValueError(f"The form's answer was not sent: {listed}.")
-        return {"action": "accept", "content": dict(values)}
+        return {"action": "accept", "content": request._as_sent(values)}
 
     async def _ask_url(self, handler: UrlHandler, params: Any) -> dict[str, Any]:
         asked = decode_params(models.ElicitationUrlMode, params)

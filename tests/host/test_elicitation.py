@@ -1,3 +1,5 @@
+import datetime
+
 import pytest
 import trio
 
@@ -9,6 +11,7 @@ FIELDS = {
     "name": {"type": "string", "minLength": 2, "default": "Ada"},
     "colour": {"type": "string", "oneOf": [{"const": "red", "title": "Red"}]},
     "day": {"type": "string", "format": "date"},
+    "at": {"type": "string", "format": "date-time"},
     "age": {"type": "integer", "minimum": 0},
     "ok": {"type": "boolean"},
     "tags": {"type": "array", "maxItems": 1, "items": {"type": "string", "enum": ["a", "b"]}},
@@ -44,6 +47,10 @@ async def test_a_form_is_answered_however_long_the_person_takes(version, autojum
         {"name": 1},
         {"colour": "blue"},
         {"day": "tomorrow"},
+        {"day": "01/02/2030"},
+        {"day": datetime.datetime(2030, 1, 2, 3)},
+        {"at": "2030-02-30T10:00:00Z"},
+        {"name": datetime.date(2030, 1, 2)},
         {"age": -1},
         {"age": 1.5},
         {"age": True},
@@ -64,6 +71,25 @@ async def test_an_answer_that_breaks_the_schema_is_not_sent(wrong):
     agent, _, _ = await after_turn([FORM], elicit_form=fill_in)
     assert [list(found) for found in problems] == [["name"], list(wrong)]
     assert agent.answers(METHOD)[0]["code"] == -32603
+
+
+@pytest.mark.parametrize(
+    ("field", "given", "sent"),
+    [
+        ("day", "2030-01-02", "2030-01-02"),
+        ("day", " 20300102 ", "2030-01-02"),
+        ("day", "2030-W01-3", "2030-01-02"),
+        ("day", datetime.date(2030, 1, 2), "2030-01-02"),
+        ("at", "2030-01-02T03:04:05.5Z", "2030-01-02T03:04:05.5Z"),
+        ("at", "2030-01-02 03:04+0530", "2030-01-02T03:04:00+05:30"),
+        ("at", "20300102t0304z", "2030-01-02T03:04:00+00:00"),
+        ("at", datetime.datetime(2030, 1, 2, tzinfo=datetime.UTC), "2030-01-02T00:00:00+00:00"),
+        ("at", "2030-01-02 03:04", datetime.datetime(2030, 1, 2, 3, 4).astimezone().isoformat()),
+    ],
+)
+async def test_a_date_is_sent_in_the_format_of_the_schema(field, given, sent):
+    agent, _, _ = await after_turn([FORM], elicit_form=lambda _: {"name": "Ada", field: given})
+    assert agent.answers(METHOD)[0]["content"] == {"name": "Ada", field: sent}
 
 
 async def test_a_mode_without_a_handler_is_neither_advertised_nor_served():
