@@ -1,4 +1,7 @@
-"""OpenTelemetry spans for requests, turns and tool calls. They hold no content, only kinds."""
+"""OpenTelemetry spans for requests, turns and tool calls. They hold no content, only kinds.
+
+Names follow the semantic conventions for JSON-RPC and for generative AI.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from ..engine.turn import Turn
 from ..errors import AcpError, RpcError
 
 if TYPE_CHECKING:
-    from ..models import SessionUpdate
+    from ..models import SessionUpdate, Usage
     from ..rpc.call import Call
 
 
@@ -35,18 +38,23 @@ class _ToolSpans:
         call = self._calls.get(getattr(update, "tool_call_id", ""))
         if call is None:
             return
+        tool = call.name or call.kind  # never the title, which quotes the arguments
+        name = f"execute_tool {tool}"
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.call.id": call.tool_call_id,
+            "acp.tool_call.kind": call.kind,
+            "acp.tool_call.status": call.status,
+        }
         if call.tool_call_id not in self._spans:
-            self._spans[call.tool_call_id] = self._tracer.start_span("tool call", self._context)
+            started = self._tracer.start_span(name, self._context, attributes=attributes)
+            self._spans[call.tool_call_id] = started
         if span := self._spans[call.tool_call_id]:
-            span.set_attributes(
-                {
-                    "acp.tool_call.id": call.tool_call_id,
-                    "acp.tool_call.kind": call.kind,
-                    "acp.tool_call.status": call.status,
-                }
-            )
+            span.update_name(name)
+            span.set_attributes(attributes)
             if call.status == "failed":
-                span.set_status(trace.StatusCode.ERROR)
+                _fail(span, "tool_error")
             if not call.is_open:
                 span.end()
                 self._spans[call.tool_call_id] = None
@@ -67,16 +75,30 @@ class Tracing:
         self._open: dict[Call, tuple[trace.Span, _ToolSpans | None]] = {}
 
     def begun(self, call: Call, params: Any) -> Any:
-        span = self._tracer.start_span(call.method, kind=trace.SpanKind.CLIENT)
-        span.set_attributes(
-            {"rpc.system": "jsonrpc", "rpc.method": call.method, "rpc.jsonrpc.request_id": call.id}
-        )
+        # Given at the start, where a sampler sees them.
+        attributes = {
+            "rpc.system.name": "jsonrpc",
+            "rpc.method": call.method,
+            "jsonrpc.protocol.version": "2.0",
+            "jsonrpc.request.id": str(call.id),
+        }
         if isinstance(call.key, str):
-            span.set_attribute("acp.session.id", call.key)
-        tools = None
-        if isinstance(call, Turn):
-            tools = _ToolSpans(self._tracer, self._session_of(call.key), span)
-            tools.session.attach(tools)
+            attributes["gen_ai.conversation.id"] = call.key
+        name, tools = call.method, None
+        session = self._session_of(call.key) if isinstance(call, Turn) else None
+        if session:
+            agent = session.counterpart.dialect.agent_name
+            name = f"invoke_agent {agent}"
+            attributes |= {
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.provider.name": "acp",
+                "gen_ai.agent.name": agent,
+            }
+            if model := session.state.model:
+                attributes["gen_ai.request.model"] = model
+        span = self._tracer.start_span(name, kind=trace.SpanKind.CLIENT, attributes=attributes)
+        if session:
+            session.attach(tools := _ToolSpans(self._tracer, session, span))
         self._open[call] = span, tools
         carrier: dict[str, str] = {}
         self._propagator.inject(carrier, trace.set_span_in_context(span))
@@ -84,7 +106,7 @@ class Tracing:
             return {**params, "_meta": {**carrier, **(params.get("_meta") or {})}}
         return params
 
-    def finished(self, call: Call) -> None:
+    def finished(self, call: Call, error: BaseException | None) -> None:
         if call not in self._open:
             return
         span, tools = self._open.pop(call)
@@ -92,14 +114,41 @@ class Tracing:
             tools.session.detach(tools)
             tools.end()
             if call.result and call.result.stop_reason:
-                span.set_attribute("acp.stop_reason", call.result.stop_reason)
-            if call.result and (usage := call.result.usage):
-                span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
-                span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
-        if call.error is not None:
-            # An error's message may quote the agent, so only its kind is recorded.
-            span.set_status(trace.StatusCode.ERROR)
-            span.set_attribute("error.type", type(call.error).__name__)
-            if isinstance(call.error, RpcError):
-                span.set_attribute("rpc.jsonrpc.error_code", call.error.code)
+                span.set_attribute("gen_ai.response.finish_reasons", [call.result.stop_reason])
+            if call.result and call.result.usage:
+                span.set_attributes(_tokens(call.result.usage))
+        # An error's message may quote the agent, so only its kind is recorded.
+        if isinstance(error, RpcError):
+            span.set_attribute("rpc.status_code", str(error.code))
+            _fail(span, str(error.code))
+        elif error is not None:
+            _fail(span, type(error).__name__)
         span.end()
+
+
+def _fail(span: trace.Span, kind: str) -> None:
+    span.set_status(trace.StatusCode.ERROR)
+    span.set_attribute("error.type", kind)
+
+
+def _tokens(usage: Usage) -> dict[str, int]:
+    """Count cached tokens in the input and thoughts in the output, once each.
+
+    Some agents have done so already and some have not. Their total shows which.
+    """
+    cached = (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
+    thoughts = usage.thought_tokens or 0
+    apart = usage.total_tokens - usage.input_tokens - usage.output_tokens
+    if apart != cached + thoughts:
+        if apart != cached and cached <= usage.input_tokens:
+            cached = 0
+        if apart != thoughts and thoughts <= usage.output_tokens:
+            thoughts = 0
+    counts = {
+        "input_tokens": usage.input_tokens + cached,
+        "output_tokens": usage.output_tokens + thoughts,
+        "cache_read.input_tokens": usage.cached_read_tokens,
+        "cache_write.input_tokens": usage.cached_write_tokens,
+        "reasoning.output_tokens": usage.thought_tokens,
+    }
+    return {f"gen_ai.usage.{key}": count for key, count in counts.items() if count is not None}

@@ -38,7 +38,7 @@ class Observer(Protocol):
 
     def begun(self, call: Call, params: Any) -> Any: ...
 
-    def finished(self, call: Call) -> None: ...
+    def finished(self, call: Call, error: BaseException | None) -> None: ...
 
 
 class Hooks:
@@ -138,7 +138,12 @@ class Peer:
             params = self._observer.begun(call, params)
         if params is not None:
             message["params"] = params
-        frame = encode(message, self.limits.max_message_bytes)
+        try:
+            frame = encode(message, self.limits.max_message_bytes)
+        except Exception as error:
+            if self._observer is not None:
+                self._observer.finished(call, error)
+            raise
         self.outgoing.add(call)
         self.write(frame, call)  # first, so that the other side works while we do the rest
         if self.error is None:
@@ -151,7 +156,7 @@ class Peer:
         self.outgoing.remove(call)
         self.timer.stop(call)
         if self._observer is not None:
-            self._observer.finished(call)
+            self._observer.finished(call, call.error)
 
     def notify(self, method: str, params: Any) -> None:
         """Send a notification, unless the connection has closed."""
