@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from ...errors import AcpError, RequestTimeout, RpcError
 from ...protocol.convert import encode
 from ...state.entries import ToolCallState
 from ...state.result import TurnResult
 from .ending import describe
+
+if TYPE_CHECKING:
+    from ...state.changes import FileChange
 
 _FAILURE_CHARACTERS = 2000
 
@@ -33,6 +39,12 @@ def _call_record(call: ToolCallState) -> dict[str, object]:
         "failure": call.failure[-_FAILURE_CHARACTERS:] or None,
     }
     return {**named, **{key: value for key, value in known.items() if value is not None}}
+
+
+def changes_record(files: Sequence[FileChange], with_diff: bool) -> dict[str, object]:
+    """A diff takes time, so ask for one on a thread."""
+    listed = {"changes": [{"path": each.name, "kind": each.kind} for each in files]}
+    return {**listed, **({"diff": "".join(each.diff() for each in files)} if with_diff else {})}
 
 
 def error_record(error: AcpError) -> dict[str, object]:

@@ -6,6 +6,7 @@ Every piece of text is made printable here, so no caller can let a control seque
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 from contextlib import suppress
@@ -21,6 +22,9 @@ from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, is_term
 _LAST_WRITE_SECONDS = 1
 # Make room beneath the cursor, draw there without wrapping, and put the cursor back.
 _BENEATH = "\x1bD\x1bM\x1b7\n\r\x1b[?7l{}\x1b[?7h\x1b8"
+_CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def _meets_stdout(stream: TextIO) -> bool:
@@ -28,6 +32,12 @@ def _meets_stdout(stream: TextIO) -> bool:
         return os.path.sameopenfile(sys.stdout.fileno(), stream.fileno())
     except (OSError, ValueError, AttributeError):
         return False
+
+
+def _coloured(line: str) -> str:
+    if line.startswith("diff "):
+        return click.style(line, bold=True)
+    return click.style(line, fg=DIFF_COLOURS[line[0]]) if line[:1] in DIFF_COLOURS else line
 
 
 class Screen:
@@ -64,6 +74,14 @@ class Screen:
         """Put lines from `json_lines` on stdout."""
         self.status("")
         OUTPUT.add(sys.stdout, lines)
+
+    def diff(self, text: str) -> None:
+        """Put a diff on stdout. Controls are spelt out, since to drop them would hide a change."""
+        text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+        if is_terminal(sys.stdout):
+            lines = text.replace("\r", "\\r").split("\n")
+            text = "\n".join(lines if os.environ.get("NO_COLOR") else map(_coloured, lines))
+        self.data(text)
 
     def note(self, text: str, *, end: str = "\n", **style: Any) -> None:
         self.status("")

@@ -19,11 +19,10 @@ from ...errors import AcpError
 from ...protocol.convert import encode
 from ...state.entries import ToolCallState
 from ..base.output import OUTPUT, json_line
-from ..base.records import result_record
 from ..base.tasks import beside
 from ..base.verdict import remarks
 from .diffs import diff_lines
-from .screen import Screen
+from .screen import DIFF_COLOURS, Screen
 
 if TYPE_CHECKING:
     from ...api.session import Session
@@ -34,7 +33,6 @@ _TICK_SECONDS = 0.2
 _DIFF_LINES = 40
 _OUTPUT_LINES = 10
 _LINE_LENGTH = 500
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _STATUS_COLOURS = {"completed": "green", "failed": "red"}
 _STEP_MARKS = {"completed": "x", "in_progress": ">", "cancelled": "-"}
 
@@ -112,7 +110,7 @@ class View:
             self._shown_diffs[call.tool_call_id] = hash(tuple(shown[:_DIFF_LINES]))
             for line in shown:
                 cut = f" ... ({len(line):,} characters)" * (len(line) > _LINE_LENGTH)
-                self.screen.note(f"    {line[:_LINE_LENGTH]}{cut}", fg=_DIFF_COLOURS.get(line[:1]))
+                self.screen.note(f"    {line[:_LINE_LENGTH]}{cut}", fg=DIFF_COLOURS.get(line[:1]))
             if more := sum(1 for _ in lines):
                 self.screen.note(f"    ... and {more:,} more lines", dim=True)
         return bool(shown)
@@ -283,7 +281,7 @@ class ValueView(View):
 
 
 class JsonView(View):
-    """Each update, and then the result, as a line of JSON on stdout."""
+    """Each update as a line of JSON on stdout."""
 
     def __init__(self, screen: Screen, *, advice: str) -> None:
         super().__init__(screen, progress=False, advice=advice)
@@ -291,8 +289,3 @@ class JsonView(View):
     def _draw(self, batch: list[models.SessionUpdate]) -> None:
         lines = [json_line({"type": "update", "update": encode(update)}) for update in batch]
         self.screen.data("".join(lines))
-
-    def _draw_end(self, result: TurnResult | None) -> None:
-        super()._draw_end(result)
-        if result is not None:
-            self.screen.data(json_line({"type": "result", **result_record(result)}))

@@ -20,6 +20,7 @@ from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import View
 from .conversation import Conversation, ConversationCommand
+from .undo import UndoStack
 
 if TYPE_CHECKING:
     from ...api.client import Client
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 _PROMPT = "> "
 _HELP = """\
+/diff [all]    Show the latest turn's changes to files, or the whole chat's.
+/undo [FILE]   Take those changes back, or one file's. Repeat it to go further back.
 /model [NAME]  List the models, or switch to one.
 /mode [ID]     List the modes, or switch to one.
 /exit          Leave, as Ctrl-D does.
@@ -34,11 +37,14 @@ Ctrl-C cancels a turn. A second Ctrl-C, or one between turns, leaves."""
 
 
 @click.command("chat", cls=ConversationCommand)
+@click.option("--no-undo", is_flag=True, help="Keep no copy of the folder for /diff and /undo.")
 @access.grant_flags("ask in a terminal, else deny")
 @opening.sign_in_flag
-def command(conversation: Conversation, grants: access.Grants, sign_in: str | None) -> None:
+def command(
+    conversation: Conversation, no_undo: bool, grants: access.Grants, sign_in: str | None
+) -> None:
     """Talk with an agent. Ctrl-C cancels the turn, and Ctrl-D leaves."""
-    chat = _Chat(conversation, grants)
+    chat = _Chat(conversation, grants, no_undo)
 
     async def main() -> int:
         screen, keyboard = chat.view.screen, chat.keyboard
@@ -47,7 +53,9 @@ def command(conversation: Conversation, grants: access.Grants, sign_in: str | No
         options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
             async with opening.signed_in(conversation.target, sign_in, options) as client:
-                session = await conversation.open(client, confined=bool(options.get("sandbox")))
+                session = await conversation.open(
+                    client, confined=bool(options.get("sandbox")), track="no" if no_undo else "try"
+                )
                 try:
                     return await chat.converse(client, session)
                 finally:
@@ -61,9 +69,11 @@ def command(conversation: Conversation, grants: access.Grants, sign_in: str | No
 
 
 class _Chat:
-    def __init__(self, conversation: Conversation, grants: access.Grants) -> None:
+    def __init__(self, conversation: Conversation, grants: access.Grants, no_undo: bool) -> None:
         self._conversation = conversation
+        self._no_undo = no_undo
         self._screen = Screen()
+        self._undo = UndoStack(self._screen, conversation.target)
         self.keyboard = Keyboard()
         self.view = View(self._screen, progress=True, advice=grants.advice(self.keyboard.is_person))
         self.keyboard.start_editing()
@@ -80,6 +90,8 @@ class _Chat:
     async def converse(self, client: Client, session: Session) -> int:
         name = excerpt(client.agent_info.name) if client.agent_info else "the agent"
         self._screen.note(f"Talking with {name} in {session.cwd}. /help lists commands.", dim=True)
+        if self._conversation.untracked:  # better known before the agent edits than after
+            self._screen.note(f"There is no /undo here. {self._conversation.untracked}", dim=True)
         status = DONE
         while (line := await self._next_line(client)) not in (None, "/exit", "/quit"):
             try:
@@ -116,9 +128,13 @@ class _Chat:
     async def _take_turn(self, session: Session, line: str) -> int:
         self._busy = session
         try:
-            result = await self.view.follow(session, line)
+            result = await self.view.follow(session, self._undo.with_news(line))
+        except AcpError as error:
+            self._undo.add(error.partial)
+            raise
         finally:
             self._busy = None
+        self._undo.add(result)
         return judge(result).exit_status
 
     async def _obey(self, session: Session, line: str) -> bool:
@@ -129,6 +145,13 @@ class _Chat:
             self._screen.note(_HELP)
             for offered in state.commands:
                 self._screen.note(excerpt(f"/{offered.name}: {offered.description}", 100), dim=True)
+        elif word in ("/diff", "/undo"):
+            if not (why_not := "--no-undo is set." * self._no_undo or self._conversation.untracked):
+                await (self._undo.diff if word == "/diff" else self._undo.undo)(session, choice)
+            elif any(offered.name == word[1:] for offered in state.commands):
+                return False
+            else:
+                raise AcpError(f"There is no {word} here. {why_not}")
         elif word not in ("/model", "/mode"):
             return False
         elif choice:

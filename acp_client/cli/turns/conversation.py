@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 import click
 
 from ...base.text import excerpt
+from ...changes.errors import TrackingError
 from ...errors import RpcError
 from ..base.ending import BadInput, checking_input
 from ..base.output import say
@@ -121,29 +122,43 @@ class Conversation:
     _session_id: str | None
     _knows_folder: bool
     _flags: dict[str, object]
+    untracked: str = attrs.field(default="", init=False)
+    """Why changes are not tracked, if that was asked for."""
     _can_go_on: bool = attrs.field(default=False, init=False)
     _folder: str = attrs.field(default=".", init=False)
 
-    async def open(self, client: Client, *, confined: bool) -> Session:
+    async def open(
+        self, client: Client, *, confined: bool, track: Literal["must", "try", "no"]
+    ) -> Session:
         """Set the session up. An agent that is `confined` can work only in the target's folder."""
         self._can_go_on = client.supports("resume") or client.supports("load")
         if self._name is not None and not self._can_go_on:
             raise BadInput("This agent can neither resume nor load a session, so --name is no use.")
-        folder, options = self.target.folder, self._settings.options
+        folder = self.target.folder
         if self._session_id is not None and not self._knows_folder:
             folder = await self._own_folder(client, confined) or folder
         is_elsewhere = not self.target.shares_files and folder.startswith("/")
         self._folder = folder = folder if is_elsewhere else os.path.realpath(folder)
-        with checking_input():
-            if self._session_id is None:
-                session = await client.new_session(folder, **options)
-            else:
-                reopen = client.resume_session if client.supports("resume") else client.load_session
-                session = await reopen(self._session_id, folder, **options)
-                if folder != self._shelf.folder and not is_elsewhere:
-                    say(f"The session goes on in its own folder, {excerpt(folder, 1000)}.")
+        try:
+            session = await self._start(client, track != "no")
+        except TrackingError as error:
+            if track == "must":
+                raise
+            self.untracked = str(error)
+            session = await self._start(client, False)
+        if self._session_id is not None and folder != self._shelf.folder and not is_elsewhere:
+            say(f"The session goes on in its own folder, {excerpt(folder, 1000)}.")
         await self.choose(session, model=self._settings.model)
         return session
+
+    async def _start(self, client: Client, track_changes: bool) -> Session:
+        options = self._settings.options
+        options["track_changes"] = track_changes
+        with checking_input():
+            if self._session_id is None:
+                return await client.new_session(self._folder, **options)
+            reopen = client.resume_session if client.supports("resume") else client.load_session
+            return await reopen(self._session_id, self._folder, **options)
 
     async def choose(
         self, session: Session, *, model: str | None = None, mode: str | None = None

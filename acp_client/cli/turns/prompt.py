@@ -12,7 +12,7 @@ from ...base.threads import in_thread
 from ...errors import AcpError
 from ..base.ending import BadInput, run
 from ..base.output import is_interactive, json_line
-from ..base.records import error_record
+from ..base.records import changes_record, error_record, result_record
 from ..base.verdict import judge
 from ..flags import access, opening
 from ..flags.schema import schema_flag
@@ -20,11 +20,12 @@ from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import JsonView, ValueView, View
-from . import attachments
+from . import attachments, changes
 from .conversation import Conversation, ConversationCommand
 
 if TYPE_CHECKING:
     from ...protocol.prompt import Block
+    from ...state.result import TurnResult
 
 
 @click.command("prompt", cls=ConversationCommand)
@@ -42,6 +43,12 @@ if TYPE_CHECKING:
     default=None,
     help="Show tool calls, diffs and the plan on stderr.  [default: in a terminal]",
 )
+@click.option(
+    "--diff/--no-diff",
+    default=None,
+    help="End with a diff of the files that the turn changed. --json names those files in any "
+    "case, unless you pass --no-diff.",
+)
 @schema_flag
 @access.grant_flags("deny")
 @opening.sign_in_flag
@@ -51,6 +58,7 @@ def command(
     attach: tuple[str, ...],
     as_json: bool,
     progress: bool | None,
+    diff: bool | None,
     schema: dict[str, object] | None,
     grants: access.Grants,
     sign_in: str | None,
@@ -64,9 +72,20 @@ def command(
     The exit status is 0 when the turn is done, 1 for an error or a turn that ended otherwise, 2 for
     bad usage, 3 for work that was refused or done unasked, 124 for a timeout and 130 for Ctrl-C.
     """
+    if diff and schema is not None and not as_json:
+        raise click.UsageError("With --schema, stdout is the value alone. Add --json for --diff.")
     patterns = [pattern for pattern in attach if pattern != "-"]
     asks = grants.permissions == "ask"
     texts = _read_texts(text, "-" in attach, asks)
+
+    async def end(screen: Screen, result: TurnResult, record: dict[str, object]) -> None:
+        files = changes.agents_own(result.changes, conversation.target, screen)
+        if not as_json:
+            return await changes.show(screen, files)
+        record["changes"] = None
+        if files is not None:
+            record |= await in_thread(lambda: changes_record(files, bool(diff)))
+        screen.data(json_line(record))
 
     async def main() -> int:
         screen = Screen()
@@ -81,20 +100,24 @@ def command(
         try:
             paths = await in_thread(lambda: attachments.find_files(patterns)) if patterns else []
             async with opening.signed_in(conversation.target, sign_in, options) as client:
-                session = await conversation.open(client, confined=bool(options.get("sandbox")))
+                session = await conversation.open(
+                    client,
+                    confined=bool(options.get("sandbox")),
+                    track="must" if diff else "try" if as_json and diff is None else "no",
+                )
                 if as_json:
                     screen.data(json_line({"type": "session", "session_id": session.id}))
                     await screen.flush()
                 blocks: list[Block] = [*texts, *(attachments.block_for(p, client) for p in paths)]
                 try:
                     result = await view.follow(session, blocks if blocks[1:] else texts[0], schema)
+                    await end(screen, result, {"type": "result", **result_record(result)})
                 finally:
                     if not as_json and (advice := conversation.advice(session)):
                         screen.note(advice, dim=True)
                 await screen.flush()
         except AcpError as error:
-            if as_json:
-                screen.data(json_line({"type": "error", **error_record(error)}))
+            await end(screen, error.partial, {"type": "error", **error_record(error)})
             await screen.flush()
             raise
         finally:

@@ -1,0 +1,62 @@
+"""Shows the files that a turn changed. Those that the command itself writes are not among them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...base.text import excerpt
+from ...base.threads import in_thread
+from ...changes.errors import TrackingError
+from ..flags.target import Target
+from ..terminal.screen import Screen
+
+if TYPE_CHECKING:
+    from ...state.changes import Changes, FileChange
+
+_NAMED = 8
+
+
+def agents_own(changes: Changes | None, target: Target, screen: Screen) -> list[FileChange] | None:
+    """Return `changes` without our recording, stdout and stderr, or None if they are unknown."""
+    if changes is None:
+        return None
+    try:
+        return [each for each in changes if not (_is_output(each) or _is_recording(each, target))]
+    except TrackingError as error:
+        screen.note(f"Warning: {error}", fg="yellow")
+        return None
+
+
+def _is_output(change: FileChange) -> bool:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            if os.path.samestat(change.path.lstat(), os.fstat(stream.fileno())):
+                return True
+    return False
+
+
+def _is_recording(change: FileChange, target: Target) -> bool:
+    if (record := target.options.get("record")) is None:
+        return False
+    path = Path(record).expanduser().resolve()
+    number = r"-\d+" * target.has_fallbacks
+    name = re.escape(path.stem) + number + re.escape(path.suffix)
+    return change.path.parent == path.parent and bool(re.fullmatch(name, change.path.name))
+
+
+def names(files: Sequence[FileChange]) -> str:
+    listed = ", ".join(f"{excerpt(each.name)} ({each.kind})" for each in files[:_NAMED])
+    return listed + f" and {len(files) - _NAMED:,} more" * (len(files) > _NAMED)
+
+
+async def show(screen: Screen, files: Sequence[FileChange] | None) -> None:
+    if files:
+        screen.diff(await in_thread(lambda: "".join([each.diff() for each in files])))
+    elif files is not None:
+        screen.note("No file has changed.", dim=True)
