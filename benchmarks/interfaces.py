@@ -26,6 +26,24 @@ async def entered(block: Any) -> AsyncIterator[Any]:
             yield value
 
 
+class _Unblocked:
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._items = iter(items)
+
+    def __aiter__(self) -> "_Unblocked":
+        return self
+
+    async def __anext__(self) -> Any:
+        for item in self._items:
+            return item
+        raise StopAsyncIteration
+
+
+def each(items: Any) -> Any:
+    """Return `items` for `async for`."""
+    return items if hasattr(items, "__aiter__") else _Unblocked(items)
+
+
 class Trio:
     def __init__(self) -> None:
         import acp_client
@@ -43,6 +61,14 @@ class Trio:
         async with trio.open_nursery() as nursery:
             for task in tasks:
                 nursery.start_soon(task)
+
+    async def within(self, seconds: float, task: Task) -> bool:
+        """Cancel `task` if it takes longer than `seconds`, and return whether it finished."""
+        import trio
+
+        with trio.move_on_after(seconds) as scope:
+            await task()
+        return not scope.cancelled_caught
 
     async def read(self, begin: Callable[[], Any], times: int, see: Callable[[Any], None]) -> None:
         for _ in range(times):
@@ -67,6 +93,18 @@ class Aio(Trio):
 
         await asyncio.gather(*(task() for task in tasks))
 
+    async def within(self, seconds: float, task: Task) -> bool:
+        import asyncio
+
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                await task()
+        except TimeoutError as error:
+            if type(error) is TimeoutError and limit.expired():
+                return False
+            raise
+        return True
+
 
 class Sync(Trio):
     def __init__(self) -> None:
@@ -87,6 +125,10 @@ class Sync(Trio):
 
         with ThreadPoolExecutor(1 + len(others)) as threads:
             list(threads.map(self.run, [first, *others]))
+
+    async def within(self, seconds: float, task: Task) -> bool:
+        await task()  # a thread cannot be cancelled
+        return True
 
     async def read(self, begin: Callable[[], Any], times: int, see: Callable[[Any], None]) -> None:
         for _ in range(times):

@@ -1,6 +1,8 @@
 """Run very many turns through trio, sync and aio, with and without a pool, in v1 and v2.
 
 Agents are killed, frozen, slowed and made to write garbage, and callers cancel at random moments.
+Sessions use tools, typed answers, events and tracked changes. Agents are sandboxed and restarted,
+and whole hosts are killed.
 Every call must end with one outcome within its bound, with its own text and all of it. Memory,
 threads, descriptors and processes must end where they began. The exit status is 1 otherwise.
 The seed fixes what is drawn, but not how the threads and processes interleave.
@@ -22,7 +24,9 @@ from collections import Counter
 
 import psutil
 
-from .interfaces import INTERFACES
+from acp_client.runtime.thread_runtime import thread_runtime
+
+from ..interfaces import INTERFACES
 from .lane import Lane
 from .ledger import Ledger
 
@@ -32,7 +36,7 @@ _PROGRESS_SECONDS = 20
 # Trio keeps an idle worker thread for 10 s.
 _SETTLE_SECONDS = 15
 # Caches and the allocator grow a little after any warm-up. A leak grows with the turns.
-_ALLOWED_GROWTH = {"allocations": 15_000, "megabytes": 15}
+_ALLOWED_GROWTH = {"allocations": 15_000, "megabytes": 8}
 _WARM_UP_SHARE = 0.2
 _TURNS_TO_JUDGE_MEMORY = 3000  # with fewer, the warm-up leaves parts of the library unloaded
 
@@ -56,11 +60,25 @@ def _resources() -> dict[str, int]:
     }
 
 
+class _HeapFigures(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
+
+
+def _resident_megabytes() -> int:
+    return psutil.Process().memory_info().rss // 10**6
+
+
 def _memory() -> dict[str, int]:
+    """glibc keeps freed memory for each thread, so it is asked how much is in use."""
     gc.collect()
-    with contextlib.suppress(AttributeError):  # glibc keeps what was freed, unless it is asked
-        ctypes.CDLL(None).malloc_trim(0)
-    megabytes = psutil.Process().memory_info().rss // 10**6
+    megabytes = _resident_megabytes()
+    if figures := getattr(ctypes.CDLL(None), "mallinfo2", None):
+        figures.restype = _HeapFigures
+        heap = figures()
+        megabytes = (heap.uordblks + heap.hblkhd) // 10**6
     return {"allocations": sys.getallocatedblocks(), "megabytes": megabytes}
 
 
@@ -102,7 +120,8 @@ def _drive(ledger: Ledger, turns: int, over: str, seed: int) -> list[dict[str, i
             break
         if (now := time.monotonic()) - shown > _PROGRESS_SECONDS:
             shown = now
-            print(f"{ledger.outcomes.total():,} turns after {now - began:.0f} s", flush=True)
+            taken, megabytes = ledger.outcomes.total(), _resident_megabytes()
+            print(f"{taken:,} turns after {now - began:.0f} s, {megabytes} MB resident", flush=True)
     return memory
 
 
@@ -115,10 +134,12 @@ def soak(turns: int, over: str, seed: int) -> int:
     ledger, began = Ledger(), time.monotonic()
     logging.getLogger("acp_client").addHandler(ledger)
     sys.unraisablehook = lambda lost: ledger.blame("Unraisable", [repr(lost.exc_value)])
+    thread_runtime()  # it keeps one pair of sockets for the life of the process
     before = _resources()
     memory = _drive(ledger, turns, over, seed)
     print(f"{ledger.outcomes.total():,} turns in {time.monotonic() - began:.0f} s, seed {seed}")
     print(f"faults ordered: {_listed(ledger.orders)}\noutcomes: {_listed(ledger.outcomes)}")
+    print(f"features: {_listed(ledger.features)}")
     if turns < _TURNS_TO_JUDGE_MEMORY:
         print(f"Memory is judged only from {_TURNS_TO_JUDGE_MEMORY:,} turns.")
     elif len(memory) == 2:

@@ -17,6 +17,7 @@ class Ledger(logging.Handler):
         super().__init__(logging.ERROR)
         self.outcomes: Counter[str] = Counter()
         self.orders: Counter[str] = Counter()
+        self.features: Counter[str] = Counter()
         self.faults = 0
         self._lock = threading.Lock()
         self._open_calls: dict[object, tuple[float, object]] = {}
@@ -35,6 +36,10 @@ class Ledger(logging.Handler):
         with self._lock:
             self.orders[order] += 1
             self.outcomes[outcome] += 1
+
+    def note(self, feature: str) -> None:
+        with self._lock:
+            self.features[feature] += 1
 
     @contextlib.contextmanager
     def calling(self, what: object) -> Iterator[None]:

@@ -1,10 +1,12 @@
 """What a turn's agent and caller are told to do, and the verdict on what came of it. No I/O."""
 
 import random
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import attrs
+import orjson
 
 from acp_client import (
     AcpError,
@@ -26,11 +28,16 @@ _SLACK_SECONDS = 3
 _REPLACEMENT_SECONDS = 15
 
 _MILD = {"none": 900, "ask": 60, "garbage": 35, "slow": 0.7, "silent": 1}
-_GRAVE = {"orphan": 4, "crash": 2, "runaway": 0.7, "kill": 3, "freeze": 1}
+_GRAVE = {"orphan": 4, "crash": 2, "runaway": 0.7, "kill": 3, "freeze": 1, "restart": 2}
 HARMFUL = _GRAVE.keys() - {"orphan"}
 """After one of these, other turns of the same agent may fail too."""
 _CALLERS = {"prompt": 60, "stream": 20, "leave": 7, "cancel": 6, "interrupt": 7}
 _LENGTHS = {1: 30, 2: 30, 4: 30, 8: 9, 100: 1}
+_TOOL_SECONDS = {0: 800, 0.02: 198, 1.5 * TIMEOUT_SECONDS: 2}
+_SHARE_TYPED = 0.04
+_SHARE_USING_EQUIPMENT = 0.4
+# A turn's text has a blank line between messages, and a typed turn's has its answers too.
+_BETWEEN_CHUNKS = re.compile(r"\n\n|\{[^}]*\}")
 _AFTER_HARM = (ConnectionClosed, RequestTimeout, SessionStuck, SessionClosed)
 
 
@@ -49,9 +56,14 @@ class Order:
     """The number of chunks that a caller reads before it leaves or cancels."""
     delay: float = 0
     """The seconds before a signal, or before the caller's task is cancelled."""
+    feature: str = ""
+    """Whether the agent calls a tool, edits a file, or owes a typed answer."""
+    tool_seconds: float = 0
 
     @classmethod
-    def draw(cls, chance: random.Random, tag: str, stormy: bool) -> "Order":
+    def draw(
+        cls, chance: random.Random, tag: str, stormy: bool, offered: Sequence[str] = ()
+    ) -> "Order":
         fault = _pick(chance, _MILD | _GRAVE if stormy else _MILD)
         caller, chunks = _pick(chance, _CALLERS), _pick(chance, _LENGTHS)
         # Without gaps, a turn would nearly always be over before its cancel came.
@@ -60,7 +72,16 @@ class Order:
             chunks, gap = 7, TIMEOUT_SECONDS / 5
         at, after = chance.randrange(chunks), chance.randrange(chunks)
         delay = chance.choice((0, 0.001, 0.01, 0.1)) * chance.random()
-        return cls(tag, chunks, gap, fault, at, caller, after, delay)
+        feature = ""
+        if offered and chance.random() < _SHARE_USING_EQUIPMENT:
+            feature = chance.choice(offered)
+        elif caller in ("prompt", "interrupt") and chance.random() < _SHARE_TYPED:
+            feature = "typed"
+        tool_seconds = _pick(chance, _TOOL_SECONDS) if feature == "tool" else 0
+        return cls(tag, chunks, gap, fault, at, caller, after, delay, feature, tool_seconds)
+
+    def spelt(self) -> str:
+        return orjson.dumps(attrs.asdict(self)).decode()
 
     def text(self, chunks: int) -> str:
         return "".join(piece(self.tag, index) for index in range(chunks))
@@ -104,20 +125,19 @@ def faults_in_turn(order: Order, outcome: Outcome, harmed: bool) -> Iterator[str
     """Yield each way in which the outcome breaks the library's promises."""
     result, error = outcome.result, outcome.error
     is_caught_silence = order.fault == "silent" and isinstance(error, RequestTimeout)
-    yield from faults_in_call(
-        error, outcome.seconds, harmed, order.chunks * order.gap, is_caught_silence
-    )
+    work = order.chunks * order.gap + order.tool_seconds
+    yield from faults_in_call(error, outcome.seconds, harmed, work, is_caught_silence)
     if (result is not None) + (error is not None) + outcome.gave_up != 1:
         yield "it did not have exactly one outcome"
     streamed = "".join(outcome.streamed)
     if streamed != order.text(len(outcome.streamed)):
         yield f"the stream gave {streamed!r}"
     if error is not None:
-        text = error.partial.text
+        text = _BETWEEN_CHUNKS.sub("", error.partial.text)
         # After harm it is not known how far the agent got.
         sent = min(text.count("["), order.chunks) if harmed else order.at
     elif result is not None:
-        text, sent = result.text, _sent(order, result)
+        text, sent = _BETWEEN_CHUNKS.sub("", result.text), _sent(order, result)
         if result.stop_reason != "end_turn" and order.caller != "cancel":
             yield f"it ended as {result.stop_reason}, though nobody cancelled it"
     else:
