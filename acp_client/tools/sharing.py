@@ -15,6 +15,7 @@ from .naming import spellings
 from .server import Server
 
 _REPORT_SECONDS = 2
+_OVERTAKING_SECONDS = 0.1
 _LOOK_SECONDS = 0.005
 
 
@@ -32,6 +33,10 @@ async def caller_of(
 ) -> Session | None:
     """Return the session that made this call, or None if that cannot be told."""
     titles, give_up_at = spellings(server.name, name), runtime.now() + _REPORT_SECONDS
+    functions = [function_of(session) for session in at_work(sessions, server.cwd)]
+    if any(function != functions[0] for function in functions):
+        # This request may have overtaken its own report, and must not be taken for another's.
+        await _pause(runtime, _OVERTAKING_SECONDS)
     while runtime.now() < give_up_at:
         busy = at_work(sessions, server.cwd)
         reports = [
@@ -50,5 +55,9 @@ async def caller_of(
             return None
         if len(busy) < 2:
             return busy[0] if busy else server.session
-        await runtime.wait(runtime.waiter(), lambda: False, runtime.now() + _LOOK_SECONDS)
+        await _pause(runtime, _LOOK_SECONDS)
     return None
+
+
+async def _pause(runtime: Runtime, seconds: float) -> None:
+    await runtime.wait(runtime.waiter(), lambda: False, runtime.now() + seconds)

@@ -126,6 +126,21 @@ async def test_each_session_runs_its_own_functions(real, model):
     assert (first, second) == (["kiwi"], ["kiwi", "kiwi"])
 
 
+async def test_sessions_that_work_at_once_each_get_their_own_result(real):
+    async def work(session, mark):
+        result = await session.prompt(CALL)
+        outputs[mark] = str(result.tool_calls[-1].output) + str(result.tool_calls[-1].raw_output)
+
+    outputs = {}
+    async with real.open() as client, trio.open_nursery() as nursery:
+        sessions = {mark: await client.new_session(tools=[speller([], mark)]) for mark in "-+="}
+        for mark, session in sessions.items():
+            nursery.start_soon(work, session, mark)
+    for mark, output in outputs.items():
+        # opencode does not say which session a request is from, and these are all alike.
+        assert mark.join("kiwi") in output or (real.name == "opencode" and "again" in output)
+
+
 async def test_a_pools_sessions_call_tools_side_by_side(real):
     heard = []
     tools = [speller(heard)]

@@ -8,21 +8,34 @@ import stat
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import mcp
 import pytest
 import trio
 
-from acp_client import AgentExited, NotSupported, RpcError, Rule, Rules, aio, open_client, sync
+from acp_client import (
+    AcpError,
+    AgentExited,
+    NotSupported,
+    RpcError,
+    Rule,
+    Rules,
+    aio,
+    open_client,
+    sync,
+)
 from acp_client.testing import (
+    Background,
     Crash,
     Fail,
     Say,
     ScriptedAgent,
     SendRequest,
     SendUpdate,
+    Sleep,
     Stall,
 )
 from acp_client.testing.scripted import spelling
@@ -98,6 +111,28 @@ async def test_the_clock_stands_still_and_the_agent_hears_of_progress(over_acp, 
     assert results(agent) == [(False, "1")]
     beats = [params["params"] for params in agent.params("mcp/message")]
     assert beats == [{"progressToken": 7, "progress": seconds} for seconds in (10, 20, 30)]
+
+
+@pytest.mark.parametrize("ending", ["deadline", "crash", "close"])
+async def test_a_tool_ends_with_its_turn(over_acp, autojump_clock, ending):
+    ended_at = []
+
+    async def forever():
+        try:
+            if ending == "close":
+                closing.start_soon(session.close)
+            await trio.sleep_forever()
+        finally:
+            ended_at.append(trio.current_time() - began)
+
+    crash = [Background([Sleep(3), Crash()])] if ending == "crash" else []
+    agent = over_acp(*crash, call("forever"))
+    async with open_client(agent.transport()) as client, trio.open_nursery() as closing:
+        session, began = await client.new_session(tools=[forever]), trio.current_time()
+        with suppress(AcpError):
+            await session.prompt("Go", deadline_ms=9000)
+        await trio.sleep(1)
+        assert ended_at == [pytest.approx({"deadline": 9, "crash": 3, "close": 0}[ending], abs=0.5)]
 
 
 async def test_a_tool_cannot_prompt_the_session_that_waits_for_it(over_acp):
@@ -185,12 +220,26 @@ async def test_where_servers_are_shared_each_session_runs_only_its_own(over_acp,
             nursery.start_soon(
                 session.prompt, agent.params("session/new")[0]["mcpServers"][0]["name"]
             )
-            await trio.sleep(0.1)
+            await trio.sleep(0.2)
     assert results(agent) == [
         (True, "This tool belongs to another session."),
         (False, "a"),
         (False, "b"),
     ]
+
+
+async def test_shared_calls_that_cannot_be_told_apart_are_refused(over_acp, autojump_clock):
+    report = {"sessionUpdate": "tool_call", "toolCallId": "c", "title": "{{prompt}}_spell"}
+    steps = SendUpdate(report | {"rawInput": {}}), call("spell"), Sleep(5)
+    agent = over_acp(*steps, name="OpenCode")
+    async with open_client(agent.transport()) as client, trio.open_nursery() as nursery:
+        sessions = [await client.new_session(tools=[partial(spell, word=word)]) for word in "ab"]
+        name = agent.params("session/new")[0]["mcpServers"][0]["name"]
+        for session in sessions:
+            nursery.start_soon(session.prompt, name)
+    assert [(failed, "Try it again" in text) for failed, text in results(agent)] == [
+        (True, True)
+    ] * 2
 
 
 async def test_a_remote_agent_without_acp_is_refused():
