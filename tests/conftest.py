@@ -17,3 +17,5 @@ def no_timeout_from_the_developers_shell(monkeypatch):
 def user_folders_of_the_tests_own(monkeypatch, tmp_path_factory):
     for kind in ("CACHE", "STATE", "DATA"):
         monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.getbasetemp() / kind.lower()))
+    for kind in ("APPDATA", "LOCAL_APPDATA"):
+        monkeypatch.setenv(f"WIN_PD_OVERRIDE_{kind}", str(tmp_path_factory.getbasetemp() / kind))
