@@ -25,6 +25,7 @@ assert sys.platform == "linux"
 
 _TMP = Path(os.path.realpath("/tmp"))
 _MOST_PLACES = 2000  # bubblewrap takes 9000 arguments, and its time grows with their square
+_RETRIES = 20
 _NAME_SERVICES = re.compile(r"/(nscd|sss|systemd/(resolve|userdb))/")
 _FATAL = ("INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "SEGV", "PIPE", "TERM")
 _SIGNAL_OF_CODE = {128 + n: -n for n in (signal.Signals[f"SIG{name}"].value for name in _FATAL)}
@@ -44,10 +45,28 @@ def start(
 ) -> subprocess.Popen[bytes]:
     """Return once the sandbox stands, or raise `ValueError` with the reason why it cannot."""
     program = _find_bwrap(sandbox)
+    options = list(_options(sandbox, argv, cwd, environment))
+    for _ in range(_RETRIES):
+        try:
+            return _run(program, options, argv, environment, popen)
+        except ValueError:
+            # A file or socket that goes away before it is covered makes bubblewrap fail.
+            tried, options = options, list(_options(sandbox, argv, cwd, environment))
+            if options == tried:
+                raise
+    return _run(program, options, argv, environment, popen)
+
+
+def _run(
+    program: str,
+    options: list[str],
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    popen: Callable[..., subprocess.Popen[bytes]],
+) -> subprocess.Popen[bytes]:
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as file:
         # In a file, since any user can read a command line and the variables hold secrets.
-        options = _options(sandbox, argv, cwd, environment)
         file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
         file.seek(0)
         ours.send(b"\0")

@@ -248,6 +248,18 @@ async def test_without_a_working_bubblewrap_nothing_runs(
         await agent.start(nursery, Limits())
 
 
+@linux_only
+async def test_a_hidden_file_that_goes_away_during_the_start_does_not_stop_it(work, monkeypatch):
+    from acp_client.process import bubblewrap
+
+    def too_late(*args, run=bubblewrap._run):
+        (work / ".env").unlink(missing_ok=True)
+        return run(*args)
+
+    monkeypatch.setattr(bubblewrap, "_run", too_late)
+    assert await output("cat a.txt", Sandbox(write=[], hide=[".env"]), work) == "content"
+
+
 @windows_only
 async def test_windows_refuses_to_start_unconfined(nursery):
     with pytest.raises(AgentNotStarted, match="only on Linux and macOS"):
