@@ -60,6 +60,14 @@ def test_a_recording_whose_version_is_too_deep_to_print_is_refused(tmp_path):
         list(read_recording(path))
 
 
+def test_a_log_too_deep_to_write_is_read_or_refused(tmp_path):
+    (path := tmp_path / "log").write_bytes(lines(rpc({"method": "_deep", "params": DEEP})))
+    try:
+        assert len(list(read_recording(path))) == 1  # a later Python can recurse that far
+    except RecordingError as error:
+        assert "nested too deeply" in str(error)
+
+
 def test_a_field_too_deep_to_print_is_judged_like_any_wrong_type(tmp_path):
     path = tmp_path / "recording.jsonl"
     asked = rpc({"id": 1, "method": "initialize", "params": {"protocolVersion": 1}})

@@ -45,7 +45,11 @@ def read_log(lines: Iterator[tuple[int, bytes]], name: str) -> Iterator[Record]:
     for label, message in found:
         count += 1
         direction = senders.of(message, _NUMBER.sub("", _TIME.sub("", label)))
-        yield Record(clock.read(label), direction, message, _encode(message))
+        try:
+            raw = _encode(message)
+        except RecursionError:
+            raise RecordingError(f"Message {count} of {name} is nested too deeply.") from None
+        yield Record(clock.read(label), direction, message, raw)
     if not count:
         raise RecordingError(
             f"{name} is not a recording, nor a log with one JSON-RPC message a line in UTF-8."
