@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +10,11 @@ import attrs
 import pytest
 
 import acp_client
+from fixtures.processes import write_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STAND_IN = "from acp_client.testing.__main__ import main; main([])"
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -21,15 +22,12 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in agent is a shell script")
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_runs(code, tmp_path):
     programs, folder = tmp_path / "bin", tmp_path / "work"
     programs.mkdir()
     folder.mkdir()
-    agent = programs / "opencode"
-    agent.write_text(f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -m acp_client.testing\n")
-    agent.chmod(0o755)
+    write_program(programs / "opencode", [sys.executable, "-c", STAND_IN])
     (folder / "example.py").write_text(code, "utf-8")
     run = subprocess.run(
         [sys.executable, "example.py"],

@@ -55,6 +55,12 @@ def _expands(word: str) -> bool:
     return "$" in live or "`" in live
 
 
+def _as_cmd_reads(line: str) -> str:
+    """Return the line that means to bash what this one means to cmd.exe, near enough to suspect."""
+    line = re.sub(r"%([^%\s]+)%", r"$\1", line)
+    return line.translate(str.maketrans("\\';", "/_ ", "^@"))
+
+
 def plain_commands(command: Command) -> list[list[str]] | None:
     """Return the commands that are joined by `&&`, `;` or `|`, or None if there is more to it."""
     if not isinstance(command, str):
@@ -63,9 +69,13 @@ def plain_commands(command: Command) -> list[list[str]] | None:
         if not (is_line and _SYSTEM_SHELL.fullmatch(command[0])):
             return [list(command)]
         command = command[2]
-    # cmd.exe has its own variables and escapes, and knows neither ' nor \ as a quote.
-    if len(command) > _LONGEST_LINE or (os.name == "nt" and re.search(r"[%^']|\\\W", command)):
+    if len(command) > _LONGEST_LINE:
         return None
+    if os.name == "nt":
+        # cmd.exe has its own variables and escapes, and knows neither ' nor \ as a quote.
+        if re.search(r"[%^']|\\\W", command):
+            return None
+        command = command.replace("\\", "/")
     commands: list[list[str]] = [[]]
     for token in _TOKEN.finditer(command):
         text = token[0]
@@ -95,6 +105,8 @@ class Suspects:
             self._read_words(list(command), depth)
         else:
             self._read_line(command, depth)
+            if os.name == "nt" and (other := _as_cmd_reads(command)) != command:
+                self._read_line(other, depth)
             # A quote in a comment or a here-document opens nothing, though it seems to.
             if "\n" in command and ("#" in command or "<<" in command):
                 for line in command.split("\n"):

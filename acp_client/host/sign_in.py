@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,6 +15,7 @@ import trio
 from ..base.runtime import Runtime, resolved
 from ..base.text import excerpt
 from ..errors import AcpError
+from ..process.command import resolve_for_windows, windows_command_line
 
 if TYPE_CHECKING:
     from ..models import AuthMethodTerminal
@@ -91,8 +93,12 @@ async def sign_in_here(command: SignInCommand) -> int:
 
 
 async def _run_here(command: SignInCommand) -> int:
+    argv: str | Sequence[str] = command.argv
+    if sys.platform == "win32":
+        cwd = None if command.cwd is None else os.fspath(command.cwd)
+        argv = windows_command_line(resolve_for_windows(argv, cwd, command.env))
     # It stays in our process group, since only that group may read the terminal.
     finished = await trio.run_process(
-        command.argv, stdin=None, env=command.env, cwd=command.cwd, check=False
+        argv, stdin=None, env=command.env, cwd=command.cwd, check=False
     )
     return finished.returncode

@@ -1,7 +1,6 @@
 """Lists a workspace's regular files in sorted order, blocking. No link is ever followed."""
 
 import os
-import subprocess
 import time
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ import attrs
 import trio
 
 from ..base.limits import MIB
+from ..changes.git import Git
 from .disk import read_bytes
 from .patterns import OutOfTime, Rules
 
@@ -117,15 +117,10 @@ def _rules(folder: Path, deadline: float) -> Rules:
 
 def _global_excludes(repository: Path) -> Path:
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    named = b""
-    with suppress(OSError, subprocess.SubprocessError):
-        named = subprocess.run(
-            ["git", "-C", repository, "config", "--path", "core.excludesFile"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
-        ).stdout.strip()
-    return Path(os.path.realpath(repository / (os.fsdecode(named) or Path(home, "git/ignore"))))
+    named = ""
+    with suppress(OSError):
+        named = Git(str(repository), _GIT_SECONDS).ask("config", "--path", "core.excludesFile")
+    return Path(os.path.realpath(repository / (named or Path(home, "git/ignore"))))
 
 
 def _text(path: Path) -> str:

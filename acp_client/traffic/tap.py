@@ -42,10 +42,16 @@ def run(argv: Sequence[str], recorder: Recorder) -> NoReturn:
 
 
 if sys.platform == "win32":
+    from ..process.job_object import CREATE_SUSPENDED, JobObject
 
     def _start(argv: Sequence[str], stdin: int, stdout: int) -> subprocess.Popen[bytes]:
         line = windows_command_line(resolve_for_windows(argv, None, os.environ))
-        agent = subprocess.Popen(line, stdin=stdin, stdout=stdout)
+        agent = subprocess.Popen(line, stdin=stdin, stdout=stdout, creationflags=CREATE_SUSPENDED)
+        try:
+            JobObject(agent)  # never closed: an editor that kills us means to kill the agent
+        except OSError:
+            agent.kill()
+            raise
         for number in (signal.SIGINT, signal.SIGBREAK):  # the console tells the agent too
             signal.signal(number, signal.SIG_IGN)
         return agent

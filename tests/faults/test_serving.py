@@ -2,7 +2,6 @@
 
 import os
 import stat
-import sys
 import webbrowser
 from pathlib import Path
 
@@ -17,9 +16,9 @@ from acp_client.testing import (
     SendRequest,
     WriteFile,
 )
+from fixtures.systems import WINDOWS, needs_fifos, needs_links
 
 v1 = pytest.mark.stacks(version=1)
-posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs links, modes or FIFOs.")
 
 MISLEADING = {
     "reject": "allow_always",
@@ -86,7 +85,7 @@ async def test_a_missing_file_is_not_found_and_is_then_created_with_its_parents(
 
 
 @v1
-@posix
+@needs_links
 async def test_no_path_leads_outside_the_roots_and_links_inside_work(stack, tmp_path):
     root, sibling = tmp_path / "work", tmp_path / "work-other"
     for folder in (root, sibling):
@@ -105,7 +104,6 @@ async def test_no_path_leads_outside_the_roots_and_links_inside_work(stack, tmp_
 
 
 @v1
-@posix
 async def test_reading_a_file_and_writing_it_back_changes_nothing(stack):
     files = {"crlf": b"one\r\ntwo\r\n", "bom": b"\xef\xbb\xbfone\n", "mixed": b"a\r\nb\nc\rd"}
     steps = []
@@ -116,7 +114,7 @@ async def test_reading_a_file_and_writing_it_back_changes_nothing(stack):
     _, writes = await run(stack, *steps)
     assert writes == [{}] * 3
     assert {name: Path(name).read_bytes() for name in files} == files
-    assert {stat.S_IMODE(os.stat(name).st_mode) for name in files} == {0o750}
+    assert WINDOWS or {stat.S_IMODE(os.stat(name).st_mode) for name in files} == {0o750}
 
 
 @v1
@@ -127,7 +125,7 @@ async def test_a_file_that_is_not_utf_8_gets_an_error_and_no_mangled_text(stack)
 
 
 @v1
-@posix
+@needs_fifos
 async def test_a_fifo_is_refused(stack):
     os.mkfifo("pipe")
     reads, writes = await run(stack, ReadFile("pipe"), WriteFile("pipe", "text"))

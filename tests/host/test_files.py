@@ -1,6 +1,5 @@
 import errno
 import os
-import stat
 import threading
 
 import pytest
@@ -14,6 +13,7 @@ from acp_client.host.context import Host
 from acp_client.host.files import FileService, LocalFiles, _lines
 from acp_client.runtime.trio_runtime import TrioRuntime
 from fixtures.processes import until
+from fixtures.systems import WINDOWS, needs_fifos, needs_links
 
 
 @pytest.fixture
@@ -79,19 +79,16 @@ async def test_missing_files_can_read_as_empty_but_only_inside_the_roots(root):
     await refused(agent.read(root.parent / "new"), "outside")
 
 
+THROUGH_LINKS = ["link", "dangling", "folder/key", "folder/new", "missing/../link"]
+if not WINDOWS:  # which takes `..` out before it looks at the disk
+    THROUGH_LINKS += ["folder/../new", "loop", "loop/../link", "missing/../loop/../folder/key"]
+
+
 @pytest.mark.parametrize(
     "name",
     [
         "../work-secrets/key",
-        "link",
-        "dangling",
-        "folder/key",
-        "folder/new",
-        "folder/../new",
-        "missing/../link",
-        "loop",
-        "loop/../link",
-        "missing/../loop/../folder/key",
+        *(pytest.param(name, marks=needs_links) for name in THROUGH_LINKS),
         "nul\0",
         pytest.param("a/" * 50_000, id="endless"),
     ],
@@ -109,6 +106,7 @@ async def test_no_path_leads_out_of_the_roots(root, name, editor):
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"key": "secret"}
 
 
+@needs_links
 async def test_links_that_stay_inside_work_and_remain_links(root):
     target = root.parent / "extra/target"
     (root / "link").symlink_to(target)
@@ -126,10 +124,11 @@ async def test_writing_back_what_was_read_changes_no_byte_and_no_mode(root, data
     path.write_bytes(data)
     path.chmod(0o751)
     os.utime(path, (1, 1))
+    mode = path.stat().st_mode
     text = await agent.read(path)
     assert not text.startswith("\ufeff")
     await agent.write(path, text)
-    assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (data, 0o751)
+    assert (path.read_bytes(), path.stat().st_mode) == (data, mode)
     assert path.stat().st_mtime > 1
 
 
@@ -162,6 +161,7 @@ def test_pages_of_lines_add_up_to_the_text(text, size):
     assert "".join(_lines(text, line, size) for line in range(1, len(text) + 2, size)) == text
 
 
+@needs_fifos
 async def test_only_regular_files_are_served(root):
     os.mkfifo(root / "fifo")
     for path, reason in ((root / "fifo", "not a regular file"), (root, "a folder")):

@@ -11,6 +11,7 @@ import trio
 from acp_client import Limits, Rule, Rules, Sandbox, allow_all, open_client
 from acp_client.testing import ReadFile, RunTerminal, Say, ScriptedAgent, WriteFile
 from fixtures.scripts import after_turn, client_of
+from fixtures.systems import linux_only, needs_links
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
 
@@ -27,7 +28,7 @@ async def test_what_a_rule_denies_is_refused_and_listed(root):
     (root / "link").symlink_to("id.pem")
     rules = Rules([Rule("deny", paths="*.pem"), Rule("deny", commands="touch *")])
     steps = [
-        ReadFile("link"),
+        ReadFile("link" if (root / "link").exists() else "id.pem"),
         WriteFile("new.pem", ""),
         RunTerminal("cat id.pem"),
         RunTerminal("sh", ["-c", "touch a"]),
@@ -36,7 +37,7 @@ async def test_what_a_rule_denies_is_refused_and_listed(root):
     agent, _, result = await after_turn(steps, permissions=rules, files=True, terminals=True)
     assert [call.kind for call in result.refused] == ["read", "edit", "execute", "execute"]
     assert "private" not in str(agent.received)
-    assert sorted(os.listdir(root)) == ["fine", "id.pem", "link"]
+    assert set(os.listdir(root)) - {"link"} == {"fine", "id.pem"}
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,7 @@ async def reply_sizes(requests, **options):
         return json.loads((await (await client.new_session()).prompt(json.dumps(requests))).text)
 
 
+@needs_links
 async def test_the_last_of_many_writes_wins(root):
     (root / "link").symlink_to("file")
     texts = ["x" * 100_000] * 11 + ["last"]
@@ -144,7 +146,7 @@ async def test_the_agents_own_folder_is_served_and_the_rest_is_called_outside(ro
     assert (plan["content"], other["data"]) == ("plan", {"errorKind": "path_outside_workspace"})
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can pin a folder.")
+@linux_only
 @pytest.mark.parametrize("name", ["sub/a", "sub/new/a"])
 async def test_a_folder_that_becomes_a_link_after_the_check_leads_nowhere(root, name):
     class Swapper(Editor):

@@ -5,6 +5,7 @@ import trio.testing
 from acp_client import Rule, Rules, allow_all, allow_reads, deny_all
 from acp_client.testing import CallTool, IgnoreCancel, ScriptedAgent, Stop, WaitFor
 from fixtures.scripts import after_turn, ask, client_of, update
+from fixtures.systems import needs_links
 
 METHOD = "session/request_permission"
 YES_NO = {"yes": "allow_once", "no": "reject_once"}
@@ -109,7 +110,7 @@ async def test_a_v2_command_is_a_call_of_kind_execute():
         ("search", {"pattern": "x"}, "yes"),
         ("edit", {"path": "src/a.py"}, "no"),
         ("read", {"filePath": "../secret"}, "no"),
-        ("read", {"file_path": "src/out/secret"}, "no"),
+        pytest.param("read", {"file_path": "src/out/secret"}, "no", marks=needs_links),
         ("read", {"path": "../project-2/a"}, "no"),
         ("read", {"path": "~/.ssh/id_rsa"}, "no"),
         ("read", {"paths": ["src/a.py", "/etc/passwd"]}, "no"),
@@ -129,7 +130,7 @@ async def test_allow_reads_stays_inside_the_roots(project, kind, raw_input, expe
         ("edit", [], "asked"),
         ("edit", ["src/../setup.py"], "asked"),
         ("edit", ["src/a.py", "src/.ENV"], "no"),
-        ("read", ["src/innocent"], "no"),
+        pytest.param("read", ["src/innocent"], "no", marks=needs_links),
         ("read", ["/elsewhere/.env"], "no"),
         ("read", ["notes/a"], "asked"),
         ("execute", [], "asked"),

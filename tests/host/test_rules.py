@@ -14,6 +14,7 @@ from acp_client.host.rules import Rule, Rules, allow_edits, allow_reads
 from acp_client.host.subject import Subject
 from acp_client.testing import Say, SendUpdate
 from fixtures.scripts import after_turn, ask, update
+from fixtures.systems import WINDOWS, posix_only, windows_only
 
 METHOD = "session/request_permission"
 OPTIONS = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "reject_once")]
@@ -29,7 +30,7 @@ def project(tmp_path, monkeypatch):
         (root / name).touch()
     (root / "hooks").symlink_to(".git/hooks")
     monkeypatch.chdir(root)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(tmp_path))
     return root
 
 
@@ -94,7 +95,10 @@ def test_a_pattern_that_can_match_nothing_is_refused(pattern):
 async def test_an_exception_in_an_allow_rule_holds_below_its_folder():
     rules = [Rule("allow", paths=["src/", "!src/gen/"])]
     names = ["src/a.py", "src/gen/b.py", "src/GEN/b.py", "SRC/a.py"]
-    assert await approved(rules, names, "edit", "path") == ["src/a.py"]
+    assert (
+        await approved(rules, names, "edit", "path")
+        == ["src/a.py"] + names[3:] * Path("SRC").exists()
+    )
 
 
 async def test_only_what_can_be_placed_inside_the_roots_is_approved(project):
@@ -121,7 +125,8 @@ async def test_only_what_can_be_placed_inside_the_roots_is_approved(project):
 
 
 async def test_allow_edits_stays_inside_the_roots_and_out_of_git():
-    names = ["a.py", ".gitignore", "../a", ".git/config", "hooks/pre-commit", "x/.GIT/a", ".git./a"]
+    names = ["a.py", ".gitignore", "../a", ".git/config", "x/.GIT/a", ".git./a"]
+    names += ["hooks/pre-commit"] * Path("hooks").is_symlink()
     assert await approved(allow_edits, names, "edit", "path") == names[:2]
     assert await approved(allow_edits, ["a.py", ".", ".git"], "delete", "path") == ["a.py"]
     assert await approved(allow_edits, [".git/config"], "read", "path") == [".git/config"]
@@ -156,7 +161,7 @@ async def test_two_ways_to_say_yes_are_no_question():
 async def test_an_allowed_command_brings_nothing_else_with_it():
     plain = [
         "pytest",
-        "pytest -k 'a; $b' \"c d\"",
+        'pytest -k "a; b"' if WINDOWS else "pytest -k 'a; $b' \"c d\"",
         "ruff check && pytest -q",
         ["pytest", ";"],
         ["/bin/bash", "-lc", "pytest -q"],
@@ -214,6 +219,21 @@ async def test_a_denied_path_is_found_among_a_commands_words():
     assert await approved(rules, spared + denied, "execute", "command") == spared
 
 
+@windows_only
+async def test_a_line_is_also_read_as_cmd_would_read_it():
+    spared = [r"type src\a.py", "echo 100%"]
+    denied = [r"type secrets\key", r"C:\tools\rm.exe -rf x", "r^m -rf x", "@rm -rf x", "%X% -rf x"]
+    denied += ["echo ' & rm -rf x & echo '", r'echo \" " & rm -rf x', "rm;-rf x"]
+    rules = [Rule("deny", paths="secrets/key"), Rule("deny", commands="rm -rf *"), Rule("allow")]
+    assert await approved(rules, spared + denied, "execute", "command") == spared
+    lines = [r"pytest tests\a.py", r"pytest ..\a.py"]
+    assert (
+        await approved([Rule("allow", commands="pytest *.py")], lines, "execute", "command")
+        == lines[:1]
+    )
+
+
+@posix_only("quotes that cmd.exe does not know")
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.text("a '\"\\$`;&|<>(){}#\n*", max_size=5), max_size=4))
 def test_quoted_words_are_only_words_and_what_follows_them_is_a_command(words):
@@ -238,7 +258,7 @@ def test_quoted_words_are_only_words_and_what_follows_them_is_a_command(words):
 )
 async def test_real_agents_commands_and_tool_names_are_found(agent, tool, project):
     name = "gemini-tools-empty" if agent == "gemini" else f"{agent}-tools"
-    text = (TRACES / f"{name}.jsonl").read_text("utf-8").replace("/workspace", str(project))
+    text = (TRACES / f"{name}.jsonl").read_text("utf-8").replace("/workspace", project.as_posix())
     steps = []
     for line in text.split("\n")[:-1]:
         params = json.loads(line).get("message", {}).get("params") or {}

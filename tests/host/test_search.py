@@ -15,6 +15,7 @@ from acp_client.host import search
 from acp_client.host.context import Host
 from acp_client.host.search import GrepMatch, SearchResult
 from acp_client.runtime.trio_runtime import TrioRuntime
+from fixtures.systems import WINDOWS, needs_fifos
 
 
 def make(root, files):
@@ -30,7 +31,7 @@ async def find(function, root, pattern, *, roots=(), limits=None, **options):
 
 async def names(root, pattern="*", **options):
     result = await find(search.glob, root, pattern, **options)
-    return [os.path.relpath(path, root) for path in result.matches]
+    return [os.path.relpath(path, root).replace(os.sep, "/") for path in result.matches]
 
 
 async def lines(root, pattern, **options):
@@ -102,6 +103,7 @@ async def test_rules_above_the_root_count_only_inside_a_repository(tmp_path):
     assert await names(tree / "src") == ["c"]
 
 
+@needs_fifos
 async def test_links_binaries_fifos_and_huge_files_are_passed_over(tmp_path):
     root = tmp_path / "root"
     make(tmp_path, {"outside/a": "hit"})
@@ -208,6 +210,8 @@ async def test_odd_ignore_lines_agree_with_git(tmp_path, monkeypatch, seed):
     pieces = ["a", "b", "é", "1", "*", "**", "?", "/", "[a-b]", "[!a]", "[]a]", "[[:digit:]]"]
     pieces += ["[b-a]", "[", "\\ ", " ", "\\a", "!", "{a,b}", "/**/"]
     files = ["a/a", "a/b/1", "b", "é", "1", "a1", "]", "a ", "!a", "{a,b}", "ab/a/b", "global"]
+    if WINDOWS:
+        files.remove("a ")
     root = tmp_path / "repository"
     for number in range(40):
         lines = ("".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(3))

@@ -7,6 +7,7 @@ import pytest
 
 from acp_client import AcpError, AuthRequired, NotSupported, open_client, sign_in_here
 from acp_client.testing import ScriptedAgent, SendNotification
+from fixtures.processes import write_program
 from fixtures.scripts import client_of
 
 # It signs in by writing a file, which only a process started afterwards notices.
@@ -56,8 +57,10 @@ async def test_an_announced_status_is_kept_and_an_unknown_state_reads_as_unknown
 
 
 async def test_a_terminal_sign_in_restarts_the_agent(tmp_path):
-    argv = [sys.executable, "-c", TERMINAL_AGENT, tmp_path / "token", "LOGIN"]
-    async with open_client(argv, sign_in=sign_in_here) as client:
+    (tmp_path / "agent.py").write_text(TERMINAL_AGENT)
+    write_program(tmp_path / "my-agent", [sys.executable, str(tmp_path / "agent.py")])
+    argv, env = ["my-agent", tmp_path / "token", "LOGIN"], {"PATH": str(tmp_path)}
+    async with open_client(argv, env=env, sign_in=sign_in_here) as client:
         first = psutil.Process(client.pid)
         with pytest.raises(AuthRequired):
             await client.new_session()

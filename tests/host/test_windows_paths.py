@@ -1,15 +1,15 @@
 """Names and open files as only Windows has them."""
 
 import os
-import sys
 
 import pytest
 
 from acp_client import Rule, Rules
 from acp_client.testing import ReadFile, Say, WriteFile
 from fixtures.scripts import after_turn
+from fixtures.systems import windows_only
 
-pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="It needs Windows.")
+pytestmark = windows_only
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,9 @@ from acp_client.host.local_terminals import LocalTerminals
 from acp_client.host.terminal import Terminal
 from acp_client.process.command import shell_argv
 from fixtures.processes import read_to_end, running, until
+from fixtures.systems import windows_only
 
-pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="run with fixtures/wine-python")
+pytestmark = windows_only
 
 
 @pytest.mark.parametrize(
