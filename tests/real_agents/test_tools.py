@@ -9,7 +9,8 @@ import attrs
 import pytest
 import trio
 
-from acp_client import OutputError, Rule, Rules, Sandbox
+from acp_client import OutputError, Rule, Rules, Sandbox, open_client
+from acp_client.testing import ReplayAgent
 
 CALL = "[[mock:call spell]]"
 
@@ -139,6 +140,15 @@ async def test_sessions_that_work_at_once_each_get_their_own_result(real):
     for mark, output in outputs.items():
         # opencode does not say which session a request is from, and these are all alike.
         assert mark.join("kiwi") in output or (real.name == "opencode" and "again" in output)
+
+
+async def test_a_recording_with_tools_replays(real, tmp_path):
+    record, heard = tmp_path / "traffic.jsonl", []
+    async with real.open(record=record) as client:
+        first = await (await client.new_session(tools=[speller([])])).prompt(CALL)
+    async with open_client(ReplayAgent(record).transport(), cwd=real.workspace) as client:
+        again = await (await client.new_session(tools=[speller(heard)])).prompt(CALL)
+    assert (again.text, again.refused) == (first.text, [])
 
 
 async def test_a_pools_sessions_call_tools_side_by_side(real):

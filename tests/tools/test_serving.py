@@ -31,6 +31,7 @@ from acp_client.testing import (
     Background,
     Crash,
     Fail,
+    ReplayAgent,
     Say,
     ScriptedAgent,
     SendRequest,
@@ -240,6 +241,17 @@ async def test_shared_calls_that_cannot_be_told_apart_are_refused(over_acp, auto
     assert [(failed, "Try it again" in text) for failed, text in results(agent)] == [
         (True, True)
     ] * 2
+
+
+async def test_a_replay_speaks_of_the_live_clients_tools(over_acp, tmp_path):
+    report = {"toolCallId": "c", "name": "mcp__{{prompt}}__spell"}
+    ask = {"sessionId": "{{session}}", "toolCall": report, "options": OPTIONS}
+    agent, record = over_acp(SendRequest("session/request_permission", ask)), tmp_path / "traffic"
+    async with open_client(agent.transport(), record=record) as client:
+        session = await client.new_session(tools=[spell])
+        await session.prompt(agent.params("session/new")[0]["mcpServers"][0]["name"])
+    result = await prompt_with(ReplayAgent(record), [partial(spell)])
+    assert [each.permission for each in result.tool_calls] == ["allowed"]
 
 
 async def test_a_remote_agent_without_acp_is_refused():

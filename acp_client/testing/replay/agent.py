@@ -12,6 +12,7 @@ import itertools
 import logging
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -74,6 +75,14 @@ def _name(message: Raw) -> str:
     return str(message["method"]) + ("" if session_id is None else f" for session {session_id}")
 
 
+def _tool_server(message: Raw) -> bytes | None:
+    """Return the name of the server that `tools=` has added, which differs from run to run."""
+    match message:
+        case {"params": {"mcpServers": [*_, {"name": str(name)}]}}:
+            return name.encode() if re.fullmatch("py[0-9a-f]{6}", name) else None
+    return None
+
+
 class _Replay:
     def __init__(self, wire: Wire, records: Iterator[Record], speed: float) -> None:
         self._wire = wire
@@ -84,6 +93,8 @@ class _Replay:
         self._unanswered: dict[str, Raw | None] = {}
         """Each live request by the `repr` of its recorded id, or None if the client left it out."""
         self._modes = Modes()
+        self._tool_servers: dict[bytes, bytes] = {}
+        """The live name for each recorded one."""
         self._working: set[str | None] = set()
         """The sessions that have reported work, as v2 does, and no end of it."""
         self._arrived = trio.lowlevel.ParkingLot()
@@ -144,6 +155,8 @@ class _Replay:
                 self._modes.note(live, rest.get("result"))
                 if live.get("id") != key:
                     line = dumps({**rest, "id": live.get("id")})
+        for recorded, name in self._tool_servers.items():
+            line = line.replace(recorded, name)
         self._wire.write(line)
 
     async def _expect(self, expected: list[Raw]) -> None:
@@ -163,6 +176,8 @@ class _Replay:
         for index, live in enumerate(self._early):
             if _name(live) == name and self._modes.switch(live) == mode:
                 del self._early[index]
+                if (then := _tool_server(recorded)) and (now := _tool_server(live)):
+                    self._tool_servers[then] = now
                 if _is_request(recorded):
                     self._unanswered[repr(recorded["id"])] = live
                     self._modes.note(live)
