@@ -112,6 +112,16 @@ ROWS = [
         _linear("judge", "judging {} messages", tools.transcript, 300_000, ["judge"]), most_runs=1
     ),
     _GIT_STATUS,
+    Row(
+        "tracked",
+        "10 tracked turns in {} files, against git status",
+        f.tracked_turns,
+        20_000,
+        small=500,
+        baseline=_GIT_STATUS,
+        at_most=3,
+        most_runs=1,
+    ),
     Row("events", "{} chunks, as events", f.events, 100_000, small=1_000, baseline=_CHUNKS),
     Row("tool", "{} tool calls", f.tool_calls, 1_000, small=1),
     Row("tool-acp", "{} tool calls over the connection", _OVER_ACP, 1_000, small=1),

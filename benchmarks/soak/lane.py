@@ -159,7 +159,6 @@ class Lane:
         """Return whether to open another."""
         chance, can_call_tools = self._chance, self._over == "stdio" or self._version == 2
         options = features.equipment(chance, episode.folder, can_call_tools)
-        options.pop("track_changes", None)
         opening = partial(holder.new_session, **options)
         if not (session := await self._call(episode, "new_session", opening)):
             return False
