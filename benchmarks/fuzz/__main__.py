@@ -19,8 +19,8 @@ _CAPS = ["-rss_limit_mb=1024", "-malloc_limit_mb=256", "-timeout=20", "-max_len=
 
 def _requirements() -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extra = project["optional-dependencies"]["conformance"]
-    return ["atheris>=3,<4", *project["dependencies"], *extra]
+    extras = project["optional-dependencies"]
+    return ["atheris>=3,<4", *project["dependencies"], *extras["conformance"], *extras["tools"]]
 
 
 def fuzz(name: str, seconds: int) -> bool:

@@ -32,7 +32,7 @@ def main(name: str, folder: Path, flags: list[str]) -> None:
     seeds = list(target.seeds())
     for seed in seeds:
         (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
-    mutator = Mutator(seeds, is_toml=name == "config")
+    mutator = Mutator(seeds, is_toml=name in ("config", "rules"))
 
     def run(data: bytes) -> None:
         try:

@@ -121,6 +121,17 @@ def configs() -> Iterator[bytes]:
     yield _CONFIG
 
 
+def rules() -> Iterator[bytes]:
+    yield b'[[rules]]\naction = "deny"\npaths = [".env", "*.{pem,key}", "~/.ssh/**", "!a[0-9]"]\n'
+    yield b'[[rules]]\naction = "allow"\nkinds = ["execute"]\ncommands = ["pytest *"]\n'
+    yield b'[[rules]]\naction = "ask"\ntools = "mcp__github__*"\n'
+
+
+def answers() -> Iterator[bytes]:
+    verdict = b'{"approve": true, "reasons": ["It works"]}\n'
+    yield from (verdict, b"As in [1]:\n\n```json\n%b```" % verdict, b"[1.5, null]\n", b"42\n")
+
+
 def registries() -> Iterator[bytes]:
     agents = [{"id": f"agent-{n}", "distribution": way} for n, way in enumerate(_DISTRIBUTIONS)]
     yield _lines([{"version": "1.0.0", "agents": agents}])

@@ -3,13 +3,14 @@
 import random
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 import orjson
 
-from acp_client import ConfigError, models
+from acp_client import ConfigError, load_rules, models
 from acp_client.agents.config import load_config
 from acp_client.agents.registry import load_registry
 from acp_client.base.text import MASK
@@ -20,10 +21,14 @@ from acp_client.protocol._shapes import shape_of
 from acp_client.recording import Recorder, RecordingError, read_recording
 from acp_client.rpc import salvage
 from acp_client.rpc.framing import LineSplitter
+from acp_client.typed.answer import read_answer, shape_of_output
+from acp_client.typed.shape import Misfit
 
+from ..clients.subject import Verdict
+from ..interfaces import INTERFACES
 from . import seeds
 from .checks import check_message, raising_what_is_logged
-from .conversation import converse
+from .conversation import converse, converse_through
 
 _LINE_LIMIT = 4000
 
@@ -108,6 +113,23 @@ def config(path: Path) -> None:
         assert entry.shown or not (entry.command or entry.url)
 
 
+def rules(path: Path) -> None:
+    try:
+        load_rules(path)
+    except ConfigError as error:
+        check_message(error)
+
+
+def answer(data: bytes) -> None:
+    """What a model wrote gives a value of the type that was asked for, or a complaint to send."""
+    text = data.decode(errors="replace")
+    for output, kind in ((Verdict, Verdict), (int, int), ({"type": "array"}, list)):
+        try:
+            assert type(read_answer(text, shape_of_output(output))) is kind
+        except Misfit as misfit:
+            str(misfit).encode()
+
+
 def registry(path: Path) -> None:
     """No entry can give its launcher a flag in the place of a package."""
     try:
@@ -145,6 +167,12 @@ def transcript(path: Path) -> None:
 TARGETS = {
     "framing": Target(framing, seeds.messages),
     "client": Target(converse, seeds.agent_output),
+    **{
+        name: Target(partial(converse_through, name), seeds.agent_output, "output.jsonl")
+        for name in INTERFACES
+    },
+    "answer": Target(answer, seeds.answers),
+    "rules": Target(rules, seeds.rules, "rules.toml"),
     "decoding": Target(decoding, seeds.payloads),
     "config": Target(config, seeds.configs, "config.toml"),
     "registry": Target(registry, seeds.registries, "registry.json"),

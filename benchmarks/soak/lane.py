@@ -96,7 +96,9 @@ class Lane:
 
     def _open(self, episode: Episode, agent: list[str] | str) -> Any:
         options = {"protocol_version": self._version, "cwd": episode.folder, **OPTIONS}
-        if self._over == "stdio" and self._chance.random() < _SANDBOXED_SHARE:
+        if self._over != "stdio":
+            options["remote_paths"] = False
+        elif self._chance.random() < _SANDBOXED_SHARE:
             options["sandbox"] = Sandbox(write=[episode.folder])
             self._ledger.note("sandboxes")
         if self._pooled:
