@@ -22,6 +22,7 @@ class BufferedTransport(Transport):
         self._inbox_limit = MIB
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = 0
+        self._outbox_limit = MIB
         self._ending: ConnectionClosed | None = None
         self._ended = trio.Event()
         self._inbox_changed = trio.lowlevel.ParkingLot()
@@ -46,7 +47,7 @@ class BufferedTransport(Transport):
 
     def write_nowait(self, data: bytes | memoryview) -> int:
         if data and self._ending is None:
-            if self._outbox_bytes >= MIB:
+            if self._outbox_bytes >= self._outbox_limit:
                 return 0
             self._outbox.append(bytes(data))
             self._outbox_bytes += len(data)
@@ -54,7 +55,7 @@ class BufferedTransport(Transport):
         return len(data)
 
     async def wait_writable(self) -> None:
-        if self._outbox_bytes < MIB:
+        if self._outbox_bytes < self._outbox_limit or self._ending is not None:
             await trio.lowlevel.checkpoint()
         else:
             await self._outbox_changed.park()
@@ -77,10 +78,13 @@ class BufferedTransport(Transport):
         if self._ending is None:
             self._ending = error
             self._ended.set()
-            self._outbox.clear()
-            self._outbox_bytes = 0
+            self._drop_output()
             self._inbox_changed.unpark_all()
             self._outbox_changed.unpark_all()
+
+    def _drop_output(self) -> None:
+        self._outbox.clear()
+        self._outbox_bytes = 0
 
     async def _next_frame(self) -> bytes:
         """Wait for a whole frame to send, with its newline. After `_end`, none ever comes."""

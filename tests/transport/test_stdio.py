@@ -117,6 +117,20 @@ async def test_writing_to_a_dead_pipe_does_not_raise(kind):
         assert transport.returncode is None
 
 
+@either_kind
+async def test_what_was_written_just_before_closing_is_read(kind):
+    async with running("err(sys.stdin.read())", kind) as transport:
+        await write(transport, b"one ")
+        await write(transport, b"two")
+    assert transport.stderr == "one two"
+
+
+@either_kind
+async def test_no_more_is_taken_than_a_pipe_would_hold(kind):
+    async with running("sleeps", kind, HASTY) as transport:
+        assert transport.write_nowait(bytes(10_000_000)) < 2_000_000
+
+
 async def test_a_blocked_writer_wakes_when_the_agent_dies():
     async with running("sleeper(stdin=0); time.sleep(0.05)", limits=DRAINING) as transport:
         await write(transport, b"x" * 5_000_000)
