@@ -13,6 +13,7 @@ import pytest
 
 from acp_client.conformance import CLIENT_RULES, RULES, table
 from fixtures.reference_agent.checks import COMMAND
+from fixtures.systems import posix_only
 
 ROOT = Path(__file__).parents[2]
 IDS = [rule.id for rule in RULES + CLIENT_RULES]
@@ -30,7 +31,7 @@ def test_the_coverage_table_names_rules_that_exist():
     assert named and [name for name in named if not matching(IDS, name)] == []
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the workflow runs on Linux")
+@posix_only("the workflow's shell")
 @pytest.mark.parametrize(("known", "status"), [("initialize.agent-info", 0), ("", 1)])
 def test_the_workflows_check_step_fails_only_on_a_new_fault(tmp_path, known, status):
     workflow = (ROOT / "examples/conformance.yml").read_text("utf-8")

@@ -212,10 +212,10 @@ async def test_an_endless_printer_is_capped_between_characters_and_ends_with_the
     async with stack.session(agent, terminals=True, in_memory=True) as session:
         await session.prompt("go")
         this = {"sessionId": session.id, **agent.answers("terminal/create")[0]}
-        while not any(answer["truncated"] for answer in agent.answers("terminal/output")):
+        while not (cut := [a for a in agent.answers("terminal/output") if a["truncated"]]):
             await stack.client.notify("_look", this)
             await trio.sleep(0.02)
-    output = agent.answers("terminal/output")[-1]["output"]
+    output = cut[-1]["output"]
     assert set(output) == set("😀\n") and 990 < len(output.encode()) <= 1002
     assert not alive(pids_in("pid"))
 

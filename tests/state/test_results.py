@@ -113,7 +113,7 @@ async def test_failures_show_their_cause_from_stderr():
     async with open_client(agent.argv(), limits=Limits(late_text_seconds=0.5)) as client:
         session = await client.new_session()
         assert (await session.prompt("go")).stderr == ""
-        assert (await session.prompt("go")).stderr == "no quota\n"
+        assert (await session.prompt("go")).stderr.splitlines() == ["no quota"]
         for cause in ("certificate has expired", "https://example.com/1"):
             with pytest.raises(RpcError, match=cause):
                 await session.prompt("go")
