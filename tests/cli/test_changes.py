@@ -36,7 +36,9 @@ def test_the_diff_follows_the_answer_and_git_can_apply_it(run):
         0,
         ["Wrote.", "diff --git a/a.txt b/a.txt"],
     )
-    subprocess.run(["git", "apply", "-R"], input=done.stdout_bytes, check=True)
+    subprocess.run(
+        ["git", "-c", "core.autocrlf=false", "apply", "-R"], input=done.stdout_bytes, check=True
+    )
     assert files() == {"a.txt": "zero\n", "dos.txt": "a\nb\n"}
 
 

@@ -55,7 +55,7 @@ def describe(error: BaseException) -> str:
         facts, newline, advice = str(error).rpartition("\n")
         return facts + newline + re.sub(r"\b[a-z_]+_ms\b(?!=)", lambda m: flag_for(m[0]), advice)
     if not isinstance(error, AuthRequired):
-        return str(error)
+        return str(error).replace("set remote_paths=False", "pass --local-paths")
     offered = [
         f"\n  --sign-in {excerpt(method.id)}  ({excerpt(getattr(method, 'name', ''))})"
         for method in cast(list[Any], error.methods)

@@ -15,6 +15,7 @@ from ...base.limits import Limits
 from ...changes.errors import TrackingError
 from ...changes.tracker import Span, Tracker
 from ..base.output import say
+from ..base.records import changes_record
 from . import copies
 from .tally import Record
 
@@ -56,8 +57,7 @@ class Place:
     def _compare(self) -> Record:
         assert self._tracker and self._span
         found = [each for each in self._tracker.end(self._span) if each.path not in self._own_files]
-        record: Record = {"changes": [{"path": each.name, "kind": each.kind} for each in found]}
-        return record | ({"diff": "".join(c.diff() for c in found)} if self._keeps_diff else {})
+        return changes_record(found, self._keeps_diff)
 
     def _name(self, path: str) -> str:
         with suppress(ValueError):

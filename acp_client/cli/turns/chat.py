@@ -53,6 +53,9 @@ def command(
         options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
             async with opening.signed_in(conversation.target, sign_in, options) as client:
+                if not no_undo:  # which takes seconds in a large folder
+                    screen.status("Copying the folder for /undo. --no-undo starts sooner.")
+                    await screen.flush()
                 session = await conversation.open(
                     client, confined=bool(options.get("sandbox")), track="no" if no_undo else "try"
                 )

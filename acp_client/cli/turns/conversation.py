@@ -13,7 +13,7 @@ import click
 from ...base.text import excerpt
 from ...changes.errors import TrackingError
 from ...errors import RpcError
-from ..base.ending import BadInput, checking_input
+from ..base.ending import BadInput, checking_input, describe
 from ..base.output import say
 from ..flags.settings import Settings, settings_flags, take_settings
 from ..flags.subcommand import AgentCommand
@@ -144,7 +144,7 @@ class Conversation:
         except TrackingError as error:
             if track == "must":
                 raise
-            self.untracked = str(error)
+            self.untracked = describe(error)
             session = await self._start(client, False)
         if self._session_id is not None and folder != self._shelf.folder and not is_elsewhere:
             say(f"The session goes on in its own folder, {excerpt(folder, 1000)}.")
