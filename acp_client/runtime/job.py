@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from contextvars import copy_context
 from typing import Generic, TypeVar
 
@@ -10,6 +11,9 @@ from ..base.runtime import Callback, Handle, Runtime, Work
 from ..errors import REQUEST_CANCELLED, RpcError
 
 T = TypeVar("T")
+
+# A wait on a lock does not see Ctrl-C on Windows, nor a signal that another thread took.
+_SIGNAL_CHECK_SECONDS = 0.2
 
 
 class Job(Generic[T]):
@@ -68,6 +72,19 @@ class Job(Generic[T]):
         self.ended, self._task = True, None
         if self._report is not None:
             self._report()
+
+
+class AwaitedJob(Job[T]):
+    """A job for a thread that has no loop."""
+
+    def __init__(self, runtime: Runtime, work: Work[T]) -> None:
+        self._running = threading.Lock()
+        self._running.acquire()
+        super().__init__(runtime, work, self._running.release)
+
+    def wait(self) -> None:
+        while not self.ended:
+            self._running.acquire(True, _SIGNAL_CHECK_SECONDS)
 
 
 async def cross(here: Runtime, there: Runtime, work: Work[T], patience: float = math.inf) -> T:

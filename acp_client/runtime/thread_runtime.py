@@ -10,13 +10,10 @@ from __future__ import annotations
 import logging
 import math
 import os
-import selectors
-import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -24,17 +21,15 @@ from typing import Any, TypeVar
 from ..base.runtime import Callback, Handle, Work, resolved
 from . import scheduler
 from .handler_call import HandlerCall
-from .job import Job
+from .job import AwaitedJob
 from .mailbox import MailboxLoop
+from .poller import Poller
 from .trio_thread import OffTrio, trio_thread
 
 T = TypeVar("T")
 
 _RELIEF_LOOK_SECONDS = 0.002
 _RELIEF_STAY_SECONDS = 0.1
-# A wait on a lock does not see Ctrl-C on Windows, nor a signal that another thread took.
-_SIGNAL_CHECK_SECONDS = 0.2
-_LONGEST_POLL_SECONDS = 86_400
 
 
 class _Timer:
@@ -55,13 +50,7 @@ class ThreadRuntime(MailboxLoop, OffTrio):
     def __init__(self) -> None:
         MailboxLoop.__init__(self)
         OffTrio.__init__(self)
-        # These two stay open, since a late sender must never write to a descriptor that was reused.
-        self._bell, self._bell_push = socket.socketpair()
-        self._bell.setblocking(False)
-        self._bell_push.setblocking(False)
-        # Unlike epoll and kqueue, this has no descriptor for a forked child to share.
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._selector.register(self._bell, selectors.EVENT_READ, partial(self._bell.recv, 4096))
+        self._poller = Poller()
         self._ready: deque[scheduler.Task] = deque()
         self._calls: deque[HandlerCall] = deque()
         self._timers: dict[_Timer, float] = {}
@@ -83,11 +72,7 @@ class ThreadRuntime(MailboxLoop, OffTrio):
         return timer
 
     def watch(self, fd: int, writing: bool, callback: Callback | None) -> None:
-        with suppress(KeyError):
-            self._selector.unregister(fd)
-        if callback is not None:
-            event = selectors.EVENT_WRITE if writing else selectors.EVENT_READ
-            self._selector.register(fd, event, callback)
+        self._poller.watch(fd, writing, callback)
 
     def start_on_trio(
         self, work: Work[object], done: Callable[[BaseException | None], object]
@@ -118,19 +103,15 @@ class ThreadRuntime(MailboxLoop, OffTrio):
                 "This call would wait for the thread that it is on. Make it from a plain handler "
                 "or another thread, not from a tap or a future's callback."
             )
-        ended = threading.Lock()
-        ended.acquire()
-        job = Job(self, work, ended.release)
+        job = AwaitedJob(self, work)
         try:
             job.start()
             if within is not None:
                 within.cancellation().add_done_callback(lambda _: job.cancel())
-            while not job.ended:
-                ended.acquire(True, _SIGNAL_CHECK_SECONDS)
+            job.wait()
         except BaseException:
             job.cancel()
-            while not job.ended:  # A second Ctrl-C ends this wait, and the work winds down alone.
-                ended.acquire(True, _SIGNAL_CHECK_SECONDS)
+            job.wait()  # A second Ctrl-C ends this wait, and the work winds down alone.
             raise
         finally:
             self.see_out()
@@ -157,7 +138,7 @@ class ThreadRuntime(MailboxLoop, OffTrio):
 
     def _wake(self) -> None:
         try:  # noqa: SIM105 - suppress() would cost three calls for each
-            self._bell_push.send(b"\0")
+            self._poller.ring()
         except BlockingIOError:
             pass
 
@@ -177,12 +158,13 @@ class ThreadRuntime(MailboxLoop, OffTrio):
                 return True
 
     def _poll(self) -> None:
-        seconds = min(self._next_timer - self.now(), _LONGEST_POLL_SECONDS)
+        self._poller.silence()
+        seconds = self._next_timer - self.now() if self._mail.empty() else 0
         # Last, so that a caller who is woken need not wait for the GIL as well.
-        self._send_reports()
+        if self._reports:
+            self._send_reports()
         try:
-            for key, _ in self._selector.select(seconds):
-                key.data()
+            self._poller.wait(seconds)
             if self._next_timer <= (now := self.now()):
                 for timer in [timer for timer, when in self._timers.items() if when <= now]:
                     if self._timers.pop(timer, None) is not None:

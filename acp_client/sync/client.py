@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Self
 
 from ..api import client, connection, session, stream, unstable
-from ..runtime.job import Job
+from ..runtime.job import AwaitedJob
 from ..state.result import TurnResult
 from .facade import Closable, Facade, Reader, blocking, iterating, reading
 
@@ -19,17 +19,31 @@ class Turn(Reader["SessionUpdate"]):
 
     _inner: stream.Turn
 
+    _first: AwaitedJob[None] | None = None
+
     def __enter__(self) -> Self:
         if self._loop.inherited or not self._inner._can_begin_at_once():
             return super().__enter__()
-        # Waiting to hear that it was sent would double the cost of a short turn. If another
-        # thread gets in between, the first read waits or raises instead.
+        # One job sends the prompt and fetches the first batch, and entering does not wait for it:
+        # that halves the cost of a short turn. If another thread gets in between, the first read
+        # waits or raises instead.
         try:
-            Job(self._loop, self._inner.__aenter__, None).start()
+            self._first = AwaitedJob(self._loop, self._begin)
+            self._first.start()
         except BaseException:
             self.__exit__()
             raise
         return self
+
+    async def _begin(self) -> None:
+        await self._inner.__aenter__()
+        await self._inner._fill()
+
+    def _fetch(self) -> None:
+        if (first := self._first) is None or not self._loop.can_block() or self._loop.inherited:
+            return super()._fetch()
+        first.wait()
+        self._first = None  # any error of its own is raised again by the next fetch
 
     @property
     def result(self) -> TurnResult:

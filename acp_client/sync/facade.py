@@ -122,7 +122,7 @@ class Reader(Facade, Generic[T]):
         while not batch:
             if self._inner._is_over and not batch:
                 raise StopIteration
-            self._loop.block(self._inner._fill)
+            self._fetch()
         item = batch[-1]
         del batch[-1]
         return item
@@ -131,10 +131,13 @@ class Reader(Facade, Generic[T]):
         """Wait for items, and return all that have come. An empty list means the end."""
         batch = self._batch
         while not (batch or self._inner._is_over):
-            self._loop.block(self._inner._fill)
+            self._fetch()
         items = batch[::-1]
         del batch[:]
         return items
+
+    def _fetch(self) -> None:
+        self._loop.block(self._inner._fill)
 
 
 class Closable(Facade):
