@@ -59,6 +59,12 @@ class Runtime(ABC):
     ) -> Handle:
         """Run `work`, which must not raise, beside the user's tasks. Then call `done`."""
 
+    def spawn_own(
+        self, work: Work[object], context: Context | None = None, done: Callback | None = None
+    ) -> Handle:
+        """Like `spawn`, for work that awaits no code of the user's. Only we can cancel it."""
+        return self.spawn(work, context, done)
+
     @abstractmethod
     def call_at(self, when: float, callback: Callback) -> Handle: ...
 
@@ -149,9 +155,10 @@ class Runtime(ABC):
 class Tasks:
     """Like a nursery that any task may close, and that lets no error reach the user's block."""
 
-    def __init__(self, runtime: Runtime, context: Context | None = None) -> None:
+    def __init__(self, runtime: Runtime, context: Context | None = None, own: bool = False) -> None:
         self.closed = False
         self._runtime = runtime
+        self._spawn = runtime.spawn_own if own else runtime.spawn
         self._context = context
         self._running: dict[object, Handle] = {}
         self._emptied = runtime.waiter()
@@ -168,7 +175,7 @@ class Tasks:
                     self._emptied.wake()
 
         context = None if self._context is None else self._context.copy()
-        task = self._running[run] = self._runtime.spawn(run, context)
+        task = self._running[run] = self._spawn(run, context)
         if self.closed:
             task.cancel()
         return task

@@ -51,7 +51,7 @@ def pool_on(runtime: Runtime, agent: AgentSource, options: PoolOptions) -> Openi
     grace = (options.get("limits") or Limits()).cancel_grace_seconds
 
     async def start() -> Pool:
-        tasks = Tasks(runtime, copy_context())
+        tasks = Tasks(runtime, copy_context(), own=True)
         first = Supervisor(
             Shared(candidates, runtime, tasks, max_restarts, backoff_ms / 1000, grace)
         )

@@ -1,20 +1,25 @@
 """The runtime of asyncio's users: the engine runs in callbacks of their own loop.
 
-It keeps its readers, timers and mail itself, so that it can move in with another loop once its own
-has stopped, as in one `asyncio.run` after another.
+It keeps its readers, timers, mail and own tasks itself, so that it can move in with another loop
+once its own has stopped, as in one `asyncio.run` after another. Only the user's handlers are tasks
+of asyncio's, which end with their loop.
 """
 
 from __future__ import annotations
 
 import asyncio
+import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from ..base.runtime import Callback, Handle, Work, resolved
+from . import scheduler
 from .job import cross
 from .trio_thread import OffTrio
 
@@ -22,14 +27,20 @@ T = TypeVar("T")
 
 _running_loop = asyncio.get_running_loop
 
+_HOST_LOOK_SECONDS = 0.05  # a loop tells nobody when it stops
 
-class _Waiter:
-    __slots__ = ("_futures",)
 
-    def __init__(self) -> None:
+class _Waiter(scheduler.Waiter):
+    __slots__ = ("_futures", "_runtime")
+
+    def __init__(self, runtime: AsyncioRuntime) -> None:
+        self.parked = []
+        self._runtime = runtime
         self._futures: list[asyncio.Future[None]] = []
 
-    def wait(self) -> Awaitable[object]:
+    def wait(self) -> Any:
+        if self._runtime.in_own_task:
+            return self
         futures = self._futures
         while futures and futures[-1].done():  # cancelled, by a caller who polls with a timeout
             futures.pop()
@@ -37,6 +48,8 @@ class _Waiter:
         return future
 
     def wake(self) -> None:
+        if self.parked:
+            super().wake()
         if futures := self._futures:
             self._futures = []
             for future in futures:
@@ -64,6 +77,10 @@ class _Timer:
         self.handle.cancel()
 
 
+class _OwnTask(scheduler.Task):
+    cancellation = asyncio.CancelledError
+
+
 class _Task:
     def __init__(self, task: asyncio.Task[object]) -> None:
         self._task = task
@@ -79,11 +96,13 @@ class AsyncioRuntime(OffTrio):
 
     Cancelled = asyncio.CancelledError
     now = staticmethod(time.monotonic)
-    waiter = _Waiter
+    in_own_task = False
     _loop: asyncio.AbstractEventLoop = None  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__()
+        self.waiter = partial(_Waiter, self)
+        self._moving = threading.Lock()
         self._mail: deque[Callback] = deque()
         self._timers: set[_Timer] = set()
         self._watched: dict[tuple[int, bool], Callback] = {}
@@ -100,8 +119,20 @@ class AsyncioRuntime(OffTrio):
                 if done is not None:
                     done()
 
-        self._tasks.add(task := self._loop.create_task(run(), name="acp_client", context=context))
+        # Not `create_task`: an eager task factory would run the work inside this call.
+        task = asyncio.Task(run(), loop=self._loop, name="acp_client", context=context)
+        self._tasks.add(task)
         return _Task(task)
+
+    def spawn_own(
+        self, work: Work[object], context: Context | None = None, done: Callback | None = None
+    ) -> Handle:
+        def ready(task: scheduler.Task) -> None:
+            self.post(partial(self._step, task))
+
+        coroutine: Any = work()
+        context = copy_context() if context is None else context
+        return _OwnTask(ready, coroutine, context, done or (lambda: None))
 
     def call_at(self, when: float, callback: Callback) -> Handle:
         self._arm(timer := _Timer(self._timers, when, callback))
@@ -128,12 +159,15 @@ class AsyncioRuntime(OffTrio):
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()
-        if self._loop is not None and self._loop.is_running():
-            guest = type(self)()
-            guest._move_in()
-            return cross(guest, self, work)
-        self._move_in()
-        return work()
+        return work() if self._move_in() else self._visit(work)
+
+    def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: object) -> Any:
+            if self.in_own_task:
+                return cross(self, self, partial(self._call, handler, args))
+            return handler(*args)
+
+        return call
 
     def for_handler(self, work: Callback) -> Any:
         return resolved(work())
@@ -145,24 +179,56 @@ class AsyncioRuntime(OffTrio):
         self._loop.call_soon(interrupt)
 
     async def checkpoint(self) -> None:
-        await asyncio.sleep(0)
+        if not self.in_own_task:
+            await asyncio.sleep(0)
 
-    def _move_in(self) -> None:
-        watched = self._watched.copy()
-        for key in watched:
-            self.watch(*key, None)
-        self._loop = _running_loop()
+    async def _visit(self, work: Work[T]) -> T:
+        timer: Handle
+
+        def look() -> None:
+            nonlocal timer
+            if not self._move_in():
+                timer = guest.call_at(self.now() + _HOST_LOOK_SECONDS, look)
+
+        guest = type(self)()
+        guest._move_in()
+        timer = guest.call_at(self.now() + _HOST_LOOK_SECONDS, look)
+        try:
+            return await cross(guest, self, work, own=True)
+        finally:
+            timer.cancel()
+
+    def _step(self, task: scheduler.Task) -> None:
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, None)  # or this loop would close the task's as it ends
+        self.in_own_task = True
+        try:
+            task.step()
+        finally:
+            self.in_own_task = False
+            sys.set_asyncgen_hooks(*hooks)
+
+    def _move_in(self) -> bool:
+        """Move to the caller's loop, unless ours is running."""
+        with self._moving:
+            if self._loop is not None and self._loop.is_running():
+                return False
+            watched = self._watched.copy()
+            for key in watched:
+                self.watch(*key, None)
+            self._loop = _running_loop()
         for key, callback in watched.items():
             self.watch(*key, callback)
         for timer in self._timers:
             timer.handle.cancel()
             self._arm(timer)
         self._read_mail()
+        return True
 
     def _arm(self, timer: _Timer) -> None:
         # uvloop's own time is cached and rounded, so it is given only the delay.
         timer.handle = self._loop.call_later(timer.when - self.now(), timer.ring)
 
     def _read_mail(self) -> None:
-        for _ in range(len(self._mail)):
+        for _ in range(len(self._mail) if self.is_home() else 0):  # a loop that we left may run on
             self._mail.popleft()()

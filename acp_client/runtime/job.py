@@ -24,8 +24,11 @@ class Job(Generic[T]):
     _task: Handle | None = None
     ended = False
 
-    def __init__(self, runtime: Runtime, work: Work[T], report: Callback | None) -> None:
+    def __init__(
+        self, runtime: Runtime, work: Work[T], report: Callback | None, own: bool = False
+    ) -> None:
         self._runtime = runtime
+        self._spawn = runtime.spawn_own if own else runtime.spawn
         self._work = work
         self._report = report
         self._context = copy_context()
@@ -49,7 +52,7 @@ class Job(Generic[T]):
     def spawn(self) -> None:
         """Like `start`, for a caller who is on that loop."""
         try:
-            self._task = self._runtime.spawn(self._run, self._context, self._end)
+            self._task = self._spawn(self._run, self._context, self._end)
         except Exception as error:  # the loop could not be made, for lack of descriptors perhaps
             self.error = error
             self._end()
@@ -87,10 +90,12 @@ class AwaitedJob(Job[T]):
             self._running.acquire(True, _SIGNAL_CHECK_SECONDS)
 
 
-async def cross(here: Runtime, there: Runtime, work: Work[T], patience: float = math.inf) -> T:
+async def cross(
+    here: Runtime, there: Runtime, work: Work[T], patience: float = math.inf, own: bool = False
+) -> T:
     """Run `work` on another loop. If cancelled, give it `patience` seconds to end there too."""
     waiter = here.waiter()
-    job = Job(there, work, lambda: here.post(waiter.wake))
+    job = Job(there, work, lambda: here.post(waiter.wake), own)
     job.start()
     try:
         while not job.ended:

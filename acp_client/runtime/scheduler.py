@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import deque
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from typing import Any, Self
 
@@ -36,10 +35,11 @@ class Waiter:
 
 class Task:
     __slots__ = ("_cancelled", "_context", "_coroutine", "_done", "_parked_at", "_ready")
+    cancellation: type[BaseException] = Cancelled
 
     def __init__(
         self,
-        ready: deque[Task],
+        ready: Callable[[Task], object],
         coroutine: Coroutine[Any, Any, object],
         context: Context,
         done: Callback,
@@ -50,11 +50,11 @@ class Task:
         self._done = done
         self._cancelled = False
         self._parked_at: Waiter | None = None
-        ready.append(self)
+        ready(self)
 
     def resume(self) -> None:
         self._parked_at = None
-        self._ready.append(self)
+        self._ready(self)
 
     def cancel(self) -> None:
         """It takes effect where the task waits, so one that has not begun gets to begin."""
@@ -69,13 +69,13 @@ class Task:
         try:
             is_parked = self._cancelled and coroutine.cr_suspended
             waiter = None if is_parked else run(coroutine.send, None)
-            while self._cancelled or type(waiter) is not Waiter:
-                error: BaseException = Cancelled()
+            while self._cancelled or not isinstance(waiter, Waiter):
+                error: BaseException = self.cancellation()
                 if not self._cancelled:
                     error = TypeError("A handler of `sync` must be a plain function, not async.")
                 self._cancelled = False
                 waiter = run(coroutine.throw, error)
-        except (StopIteration, Cancelled):
+        except (StopIteration, self.cancellation):
             self._done()
         except BaseException:
             logging.getLogger("acp_client").exception("A background task failed.")

@@ -64,7 +64,7 @@ class ThreadRuntime(MailboxLoop, OffTrio):
         self._busy += 1
         context = copy_context() if context is None else context
         coroutine: Any = work()
-        return scheduler.Task(self._ready, coroutine, context, partial(self._ended, done))
+        return scheduler.Task(self._ready.append, coroutine, context, partial(self._ended, done))
 
     def call_at(self, when: float, callback: Callback) -> Handle:
         self._timers[timer := _Timer(self._timers, callback)] = when
