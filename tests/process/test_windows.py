@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -6,7 +7,9 @@ from acp_client import AgentNotStarted, Limits, StdioTransport
 from acp_client.host.local_terminals import LocalTerminals
 from acp_client.host.terminal import Terminal
 from acp_client.process.command import shell_argv
-from fixtures.processes import read_to_end, running, until
+from acp_client.testing import Say, ScriptedAgent, Stall
+from fixtures.command_line import wait_until
+from fixtures.processes import alive, read_to_end, running, until
 from fixtures.systems import windows_only
 
 pytestmark = windows_only
@@ -49,3 +52,48 @@ async def test_a_terminals_accents_arrive_whole(argv, tmp_path, nursery):
     await until(lambda: not terminal.output().running)
     await terminals.stop(terminal)
     assert terminal.output().text.strip() == "café"
+
+
+# Windows, too, calls the handler of Ctrl-C on a thread of its own.
+PROGRAM = """
+import asyncio, signal, sys, threading, trio, acp_client
+from acp_client import aio, sync
+
+def show(client):
+    print(client.pid, flush=True)
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+
+async def main(interface):
+    async with interface.open_client(sys.argv[1:]) as client:
+        async with (await client.new_session()).stream("go") as turn:
+            async for update in turn:
+                show(client)
+
+def blocking():
+    with sync.open_client(sys.argv[1:]) as client, client.new_session().stream("go") as turn:
+        for update in turn:
+            show(client)
+"""
+
+
+def run_program(code, agent):
+    argv = [sys.executable, "-c", PROGRAM + code, *agent.argv()]
+    return subprocess.run(argv, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "call", ["trio.run(main, acp_client)", "asyncio.run(main(aio))", "blocking()"]
+)
+def test_ctrl_c_cancels_the_turn_and_stops_the_agent(call):
+    agent = ScriptedAgent([Say("working"), Stall()])
+    done = run_program(f"try: {call}\nexcept KeyboardInterrupt: sys.exit(130)", agent)
+    assert (done.returncode, done.stderr, alive([done.stdout])) == (130, "", [])
+    assert agent.methods[-1] == "session/cancel"
+
+
+def test_a_program_that_forgets_to_close_exits_quietly_and_stops_its_agent():
+    code = "client = sync.connect(sys.argv[1:]); print(client.pid)\n"
+    code += "next(client.new_session().stream('go').__enter__())"
+    done = run_program(code, ScriptedAgent([Say("working"), Stall()]))
+    assert (done.returncode, done.stderr) == (0, "")
+    wait_until(lambda: not alive([done.stdout]))

@@ -109,6 +109,7 @@ async def test_a_grandchilds_endless_output_is_not_followed(kind):
 
 
 @either_kind
+@needs_early_eof
 async def test_writing_to_a_dead_pipe_does_not_raise(kind):
     async with running("os.close(0); report(); sleeps()", kind, HASTY) as transport:
         await read_line(transport)
