@@ -9,8 +9,10 @@ from .api.connection import Connection as Connection
 from .api.options import (
     CallOptions as CallOptions,
     ClientOptions as ClientOptions,
+    PromptOptions as PromptOptions,
     SessionOptions as SessionOptions,
 )
+from .api.prompting import QueuedPrompt as QueuedPrompt
 from .api.session import Session as Session
 from .api.stream import Events as Events, Turn as Turn, Updates as Updates
 from .base.limits import Limits as Limits
@@ -26,6 +28,7 @@ from .errors import (
     ConfigError as ConfigError,
     ConnectionClosed as ConnectionClosed,
     NotSupported as NotSupported,
+    NoTurnRunning as NoTurnRunning,
     OutputError as OutputError,
     ProtocolError as ProtocolError,
     RequestTimeout as RequestTimeout,

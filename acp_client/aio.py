@@ -14,6 +14,7 @@ from .runtime.asyncio_runtime import AsyncioRuntime
 
 if TYPE_CHECKING:
     from .api.client import Client
+    from .api.prompting import QueuedPrompt
     from .api.session import Session
     from .api.stream import Events, Turn, Updates
     from .pool import AgentSource, Outcomes, Pool, PooledSession, PoolOptions
@@ -33,6 +34,7 @@ __all__ = [
     "Outcomes",
     "Pool",
     "PooledSession",
+    "QueuedPrompt",
     "Session",
     "Turn",
     "Updates",

@@ -145,6 +145,10 @@ class SessionStuck(AcpError):
     """A cancelled turn ran on past its grace."""
 
 
+class NoTurnRunning(AcpError):
+    """There was no turn to steer, so the message was not delivered."""
+
+
 class TurnTooLong(AcpError):
     """A turn sent more than `Limits.max_turn_bytes`, and was cancelled."""
 

@@ -296,9 +296,7 @@ async def test_a_session_survives_its_agent(autojump_clock, version, without, me
         with pytest.raises(SessionClosed):
             await session.prompt("late")
     assert agent.methods.count(method) == 1
-    assert [params["value"] for params in agent.params("session/set_config_option")] == [
-        "large"
-    ] * 2
+    assert session.state.model == "large"
     assert sorted(sent(agent)) == ["crash", "one", "three", "two"]
 
 

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import models
+from ..base.runtime import Tasks
 from ..base.text import excerpt
 from ..base.timeouts import TimerOptions
 from ..engine.agent import Agent
-from ..errors import NOT_FOUND, NotSupported, ProtocolError, RpcError
-from ..protocol.dialect import Dialect, Raw, decode_optional, decode_result
+from ..errors import (
+    NOT_FOUND,
+    AuthRequired,
+    ConnectionClosed,
+    NotSupported,
+    ProtocolError,
+    RpcError,
+    SessionClosed,
+)
+from ..protocol.dialect import Dialect, Raw, decode_optional
 from ..protocol.features import Feature
 from ..protocol.keys import session_id_of
 from ..runtime.driver import Driver
@@ -21,6 +32,7 @@ from .defaults import session_defaults
 from .home import at_home, leaves
 from .launch import Launch
 from .options import CallOptions, SessionOptions, StrPath
+from .saved import Saved, listed, reopen
 from .services import Services
 from .session import Session, set_title
 from .setup import set_up
@@ -85,10 +97,18 @@ class ClientView(ConnectionView):
         return self._dialect.supports(feature)
 
 
+class _Restart:
+    def __init__(self) -> None:
+        self.lost: dict[str, SessionClosed] = {}
+        self.error: BaseException | None = None
+
+
 class Client(BaseConnection, ClientView):
     """Made by `open_client`."""
 
+    _restart: _Restart | None = None
     _restarting: Driver | None = None
+    _signed_in_by: str | None = None
     _is_closing = False
 
     def __init__(self, services: Services, launch: Launch) -> None:
@@ -98,19 +118,20 @@ class Client(BaseConnection, ClientView):
             self.transport, self._dialect.agent_name, launch.options, launch.entry, launch.cwd
         )
         self._restarted = self._runtime.waiter()
+        self._tasks = Tasks(self._runtime, copy_context())
 
     @property
     def sessions(self) -> dict[str, Session]:
         """The sessions that are open on this client, by id."""
         cores = self._agent.sessions.open.copy().values()
-        return {c.id: c.holder for c in cores if c.holder and not (c.parent_id or c.closed)}
+        return {c.id: c.holder for c in cores if c.holder and c.holder._recipe and not c.closed}
 
     @property
     def unstable(self) -> Unstable:
         """Methods that the protocol may change or drop in any release."""
         from .unstable import Unstable
 
-        return Unstable(self._services, self._defaults)
+        return Unstable(lambda: self._services, self._defaults)
 
     @at_home
     async def new_session(
@@ -121,43 +142,28 @@ class Client(BaseConnection, ClientView):
 
     @at_home
     async def load_session(
-        self, session_id: str, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
+        self, session_id: Saved, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
     ) -> Session:
         """Continue a conversation, with its history replayed into `session.state`."""
         self._dialect.require("load", "loading a session")
-        return await set_up(
-            self._services, self._defaults, "load", cwd, options, {"sessionId": session_id}
-        )
+        return await reopen(self._services, self._defaults, "load", session_id, cwd, options)
 
     @at_home
     async def resume_session(
-        self, session_id: str, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
+        self, session_id: Saved, cwd: StrPath | None = None, **options: Unpack[SessionOptions]
     ) -> Session:
         """Continue a conversation without a replay."""
         self._dialect.require("resume", "resuming a session")
-        fields = {"sessionId": session_id}
-        return await set_up(self._services, self._defaults, "resume", cwd, options, fields)
+        return await reopen(self._services, self._defaults, "resume", session_id, cwd, options)
 
     async def list_sessions(
         self, cwd: StrPath | None = None, **options: Unpack[CallOptions]
     ) -> AsyncIterator[models.SessionInfo]:
         """Yield the agent's saved sessions, or those in `cwd`, fetching pages as needed."""
-        self._dialect.require("list", "listing sessions")
         params: Raw = {} if cwd is None else {"cwd": self._defaults.agent_path(cwd)}
-        seen: set[str | None] = set()
-        while True:
-            result = await self._call("session/list", params, options)
-            page = decode_result(models.ListSessionsResponse, "session/list", result)
-            for session in page.sessions:
-                yield session
-            if not self._dialect.has_more_pages(page.next_cursor):
-                return
-            if page.next_cursor in seen:
-                raise ProtocolError(
-                    "The agent repeated a session/list cursor, so it would not end."
-                )
-            seen.add(page.next_cursor)
-            params = {**params, "cursor": page.next_cursor}
+        call = partial(self._call, options=options)
+        async for info in listed(self._dialect, call, models.ListSessionsResponse, params):
+            yield info
 
     @at_home
     async def delete_session(self, session_id: str, **options: Unpack[CallOptions]) -> None:
@@ -184,14 +190,15 @@ class Client(BaseConnection, ClientView):
         """Sign in by one of `auth_methods`. A terminal method restarts the agent afterwards."""
         known = {m.id: m for m in self.auth_methods if not isinstance(m, models.Unknown)}
         if method_id not in known:
-            listed = excerpt(", ".join(known), 1000) or "none"
-            text = f"The agent's authMethods have no {method_id!r}. They are: {listed}."
+            names = excerpt(", ".join(known), 1000) or "none"
+            text = f"The agent's authMethods have no {method_id!r}. They are: {names}."
             raise NotSupported(text, "authMethods")
         method = known[method_id]
         if isinstance(method, models.AuthMethodTerminal):
             await self._sign_in_by_terminal(method)
         else:
             await self._call(self._dialect.login, {"methodId": method_id}, options)
+            self._signed_in_by = method_id
 
     @at_home
     async def auth_status(self, **options: Unpack[CallOptions]) -> models.AuthStatusResponse:
@@ -205,6 +212,7 @@ class Client(BaseConnection, ClientView):
     @at_home
     async def logout(self, **options: Unpack[CallOptions]) -> None:
         self._dialect.require("logout", "signing out")
+        self._signed_in_by = None
         await self._call(self._dialect.logout, {}, options)
 
     @at_home
@@ -215,26 +223,53 @@ class Client(BaseConnection, ClientView):
         return await self._agent.counterpart.call(method, params, timeouts.for_call(timers))
 
     @at_home
+    async def restart(self) -> dict[str, SessionClosed]:
+        """Start the agent again, dead or alive, and restore each session that was open.
+
+        Return why, by id, for those that could not be restored. Once begun, it goes on even if
+        this call is cancelled, and another call joins it.
+        """
+        await self._runtime.check_cancelled()
+        if self._is_closing:
+            raise ConnectionClosed("The client is closed, and cannot be restarted. Open a new one.")
+        if not self._launch.is_repeatable:
+            raise RuntimeError(
+                "A transport serves one connection, so this client cannot be restarted. Open it "
+                "with a function that makes a new transport."
+            )
+        if (restart := self._restart) is None:
+            restart = self._restart = _Restart()
+            self._tasks.start(partial(self._start_again, restart))
+        await self._runtime.wait(self._restarted, lambda: self._restart is not restart)
+        if restart.error is not None:
+            raise restart.error
+        return restart.lost
+
+    @at_home
     async def wait_closed(self) -> None:
         """Wait until the agent has gone, for any reason, and nothing is left running."""
-        while self._restarting is not None or self._driver.stopped_at is None:
+        while self._restart is not None or self._driver.stopped_at is None:
             await self._driver.wait_stopped()
-            await self._runtime.wait(self._restarted, lambda: self._restarting is None)
+            await self._runtime.wait(self._restarted, lambda: self._restart is None)
         await self._driver.wait_stopped()
 
     @leaves
     async def aclose(self) -> None:
         """Reject what is pending and stop the agent. It finishes even if it is cancelled."""
         self._is_closing = True
+        self._peer.close()
         if self._restarting is not None:
             self._restarting.close()
-            await self._runtime.wait_shielded(self._restarted, lambda: self._restarting is None)
-        try:
-            await super().aclose()
-        finally:
-            async with AsyncExitStack() as closing:
-                for tracking in self._services.trackings:
-                    closing.push_async_callback(tracking.aclose)
+        async with AsyncExitStack() as closing:  # each step runs, even after a cancel in the last
+            for tracking in self._services.trackings:
+                closing.push_async_callback(tracking.aclose)
+            closing.push_async_callback(self._stop)
+            await self._runtime.wait_shielded(self._restarted, lambda: self._restart is None)
+
+    async def _stop(self) -> None:
+        for core in self._agent.sessions.interrupted:
+            core.end()
+        await super().aclose()
 
     @at_home
     async def _call(self, method: str, params: Raw, options: CallOptions) -> Any:
@@ -253,21 +288,44 @@ class Client(BaseConnection, ClientView):
         self._peer.check_open()
         await run_sign_in(self._runtime, handler, transport, method)
         self._peer.check_open()
-        await self._start_again()
+        await self.restart()
 
-    async def _start_again(self) -> None:
-        """Stop the agent, and put a new one in its place."""
-        self._restarting = driver = new_driver(self._runtime, self._launch)
+    async def _start_again(self, restart: _Restart) -> None:
         try:
-            self._peer.close()
+            self._restarting = driver = new_driver(self._runtime, self._launch)
+            if self._peer.error is None:
+                self._agent.leaving()
+                self._peer.close(ConnectionClosed("The agent was stopped by restart()."))
             await self._driver.wait_stopped(shielded=True)
             if self._is_closing:
                 self._peer.check_open()
-            self._services = await start_agent(driver, self._launch, again=True)
-            self._driver, self._agent = driver, self._services.agent
-            self._peer = self._agent.peer
-            for addition in self._additions:
-                addition(self._peer)
+            self._use(await start_agent(driver, self._launch, again=True))
+            try:
+                await self._restore(restart)
+            except AuthRequired:
+                if self._signed_in_by is None:
+                    raise
+                await self.authenticate(self._signed_in_by)
+                await self._restore(restart)
+        except (Exception, self._runtime.Cancelled) as error:
+            is_cancel = not isinstance(error, Exception)
+            restart.error = ConnectionClosed("The restart was cut short.") if is_cancel else error
         finally:
-            self._restarting = None
+            self._restart = self._restarting = None
             self._restarted.wake()
+
+    def _use(self, services: Services) -> None:
+        interrupted = [core for core in self._agent.sessions.interrupted if core.is_interrupted]
+        services.agent.sessions.interrupted[:0] = interrupted
+        services.trackings = self._services.trackings
+        self._services, self._driver, self._agent = services, services.driver, services.agent
+        self._peer = self._agent.peer
+        for addition in self._additions:
+            addition(self._peer)
+
+    async def _restore(self, restart: _Restart) -> None:
+        from .restoring import restore_all
+
+        cores = self._agent.sessions.interrupted
+        sessions = [core.holder for core in cores if core.is_interrupted]
+        await restore_all(sessions, self._services, self._defaults, restart.lost)

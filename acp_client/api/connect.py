@@ -11,7 +11,7 @@ from ..runtime.trio_runtime import TrioRuntime
 from .connection import Connection
 from .home import Closable, at_home, leaves
 from .launch import resolve
-from .options import Agent, ClientOptions, ConnectionOptions, check_version
+from .options import Agent, ClientOptions, ConnectionOptions, check_version, checked_info
 from .starting import new_driver, start_agent, start_peer
 
 if TYPE_CHECKING:
@@ -53,10 +53,17 @@ def open_client(agent: Agent, **options: Unpack[ClientOptions]) -> Opening[Clien
     return client_on(TrioRuntime(), agent, options)
 
 
+def _check_functions(options: ConnectionOptions) -> None:
+    for name, value in options.items():
+        if name in _FUNCTIONS and not (value is None or callable(value)):
+            raise TypeError(f"{name} must be a function, not {value!r}.")
+
+
 def connection_on(
     runtime: Runtime, agent: Agent, options: ConnectionOptions
 ) -> Opening[Connection]:
     check_names("open_connection", options, ConnectionOptions)
+    _check_functions(options)
     launch = resolve(agent, cast(ClientOptions, options), "set on open_connection")
 
     async def start() -> Connection:
@@ -69,9 +76,9 @@ def connection_on(
 def client_on(runtime: Runtime, agent: Agent, options: ClientOptions) -> Opening[Client]:
     check_names("open_client", options, ClientOptions)
     check_version(options.get("protocol_version", 1))
-    for name, value in options.items():
-        if name in _FUNCTIONS and not (value is None or callable(value)):
-            raise TypeError(f"{name} must be a function, not {value!r}.")
+    _check_functions(options)
+    if (info := options.get("client_info")) is not None:
+        checked_info(info)
     launch = resolve(agent, options, "set on open_client")
 
     async def start() -> Client:

@@ -36,6 +36,7 @@ class Launch:
     entry: AgentEntry | None
     options: ClientOptions
     """The caller's, with what the config file adds to them."""
+    is_repeatable: bool
 
 
 def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
@@ -73,22 +74,23 @@ def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
     if isinstance(folders, str | os.PathLike):
         raise TypeError("state_folders must be a list of paths, not one path.")
     options = {**options, "state_folders": (*folders, *(entry.state if entry else ()))}
-    return Launch(
-        _transport_maker(agent, cwd, options, entry), timeouts, limits, cwd, entry, options
-    )
+    make = _transport_maker(agent, cwd, options, entry)
+    return Launch(make, timeouts, limits, cwd, entry, options, not isinstance(agent, Transport))
 
 
 def _transport_maker(
     agent: Agent, cwd: StrPath | None, options: ClientOptions, entry: AgentEntry | None
 ) -> Callable[[], Transport]:
     sandbox = options.get("sandbox")
-    if sandbox is not None and isinstance(agent, Transport | str):
+    if sandbox is not None and (isinstance(agent, Transport | str) or callable(agent)):
         raise ValueError(
             "sandbox is for an agent that we start, from a command or a name. One at a URL or "
             "behind a ready-made transport cannot be confined from here."
         )
     if isinstance(agent, Transport):
         return lambda: agent
+    if callable(agent):
+        return lambda: _checked(agent())
     if isinstance(agent, str):
         headers = {**(entry.headers if entry else {}), **(options.get("headers") or {})}
         return lambda: _remote_transport(agent, headers)
@@ -105,6 +107,12 @@ def _transport_maker(
         environment = environment_for(env, base=None if inherit_env else essential_variables())
         sandbox = _with_state(sandbox, checked_argv(agent), environment, options["state_folders"])
     return lambda: StdioTransport(agent, cwd=cwd, env=env, inherit_env=inherit_env, sandbox=sandbox)
+
+
+def _checked(made: object) -> Transport:
+    if not isinstance(made, Transport):
+        raise TypeError(f"The function must return a transport, not {type(made).__name__}.")
+    return made
 
 
 def _with_state(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import attrs
 
 from ..base.paths import StrPath as StrPath
 from ..base.timeouts import Timeouts, TimerOptions, check_names, timers_in
@@ -19,12 +21,12 @@ if TYPE_CHECKING:
     from ..host.permissions import Policy
     from ..host.sign_in import SignInHandler
     from ..host.terminals import Terminals
-    from ..models import McpServer
+    from ..models import Implementation, McpServer
     from ..process.sandbox import Sandbox
     from ..transport.base import Transport
 
-Agent: TypeAlias = "Sequence[StrPath] | str | Transport"
-"""An argv list, a configured name, a `ws(s)://` or `http(s)://` URL, or a transport."""
+Agent: TypeAlias = "Sequence[StrPath] | str | Transport | Callable[[], Transport]"
+"""An argv list, a configured name, a URL, a transport, or a function that makes transports."""
 Meta: TypeAlias = Mapping[str, object]
 _T = TypeVar("_T")
 OutputSpec: TypeAlias = type[_T] | UnionType | Mapping[str, object] | None
@@ -41,6 +43,7 @@ class ConnectionOptions(TimerOptions, total=False):
     timer_sources: Mapping[str, str]
     config: StrPath | Config | None
     record: StrPath | None
+    on_stderr: Callable[[str], object] | None
     limits: Limits | None
     handlers: Mapping[str, Callable[[Any], object]] | None
 
@@ -48,6 +51,9 @@ class ConnectionOptions(TimerOptions, total=False):
 class ClientOptions(ConnectionOptions, total=False):
     startup_timeout_ms: float | None
     protocol_version: Literal[1, 2]
+    client_info: Implementation | Mapping[str, object] | None
+    cursors: bool
+    suggestions: bool
     permissions: Policy
     mode: str | None
     remote_paths: bool | None
@@ -65,19 +71,44 @@ class CallOptions(TimerOptions, total=False):
     meta: Meta | None
 
 
+class PromptOptions(CallOptions, total=False):
+    idempotency_key: str | None
+
+
 class SessionOptions(CallOptions, total=False):
     mode: str | None
     additional_directories: Sequence[StrPath]
     mcp_servers: Sequence[McpServer | Mapping[str, object]]
     tools: Collection[Callable[..., Any]] | None
+    config_options: Mapping[str, str | bool]
     track_changes: bool
     system_prompt: str | None
     system_prompt_mode: Literal["append", "override"]
 
 
+class Recipe(NamedTuple):
+    """What a session was set up with."""
+
+    cwd: str
+    options: SessionOptions
+    began_empty: bool
+
+
 def check_version(version: object) -> None:
     if type(version) is not int or version not in (1, 2):
         raise ValueError(f"protocol_version must be 1 or 2, not {version!r}.")
+
+
+def checked_info(info: object) -> dict[str, Any]:
+    from ..protocol.convert import encode
+
+    raw = encode(info) if attrs.has(type(info)) else info
+    if isinstance(raw, Mapping) and all(isinstance(raw.get(k), str) for k in ("name", "version")):
+        return dict(raw)
+    raise TypeError(
+        f'client_info needs a name and a version, as {{"name": "my-editor", "version": "1.2"}}, '
+        f"not {info!r}."
+    )
 
 
 def apply_options(

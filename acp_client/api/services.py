@@ -23,7 +23,7 @@ from ..runtime.driver import Driver
 from ..state.entries import ToolCallState
 from ..state.session_state import SessionState
 from .launch import Launch
-from .options import CallOptions, apply_options
+from .options import CallOptions, apply_options, checked_info
 
 if TYPE_CHECKING:
     from ..host.files import FileService
@@ -86,6 +86,9 @@ class Services:
             terminal_sign_in=bool(options.get("sign_in")) and self._is_local,
             meta=None if meta is None else dict(meta),
             capabilities_meta=None if capabilities_meta is None else dict(capabilities_meta),
+            cursors=bool(options.get("cursors")),
+            suggestions=bool(options.get("suggestions")),
+            info=checked_info(info) if (info := options.get("client_info")) else None,
         )
         await self.agent.initialize(options.get("protocol_version", 1), offer)
         if self._files is not None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import models
 from ..base.text import excerpt
-from ..base.timeouts import Timeouts
+from ..base.timeouts import Timeouts, check_names
 from ..engine import session, turn
 from ..errors import NOT_FOUND, NotSupported, RpcError
 from ..protocol.dialect import Raw, decode_result
@@ -16,7 +16,7 @@ from ..protocol.prompt import Prompt, prepare
 from ..state.result import Output, TurnResult
 from ..state.session_state import SessionState, choices
 from .home import at_home
-from .options import CallOptions, OutputSpec, apply_options
+from .options import CallOptions, OutputSpec, PromptOptions, Recipe, apply_options
 from .services import Services
 from .stream import Events, Turn, Updates, begin
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..host.search import GrepMatch, SearchResult
     from ..host.terminal import TerminalOutput
     from ..state.changes import Changes
+    from .prompting import QueuedPrompt
     from .tracking import Tracking
 
 _MAX_MATCHES = 1000
@@ -96,6 +97,8 @@ class Session(SessionView):
     """Made by `new_session`, `load_session` and `resume_session`."""
 
     _tracking: Tracking | None = None
+    _recipe: Recipe | None = None
+    """Set from when the user is given the session until they close it."""
 
     def __init__(self, services: Services, core: session.Session, setup_result: Raw) -> None:
         self._runtime = services.runtime
@@ -113,9 +116,16 @@ class Session(SessionView):
         children = self._core.children.copy().items()
         return {key: child.holder or Session(self._services, child, {}) for key, child in children}
 
+    @property
+    def queue(self) -> list[QueuedPrompt]:
+        """The prompts that wait behind the running turn, the next one first."""
+        from .prompting import QueuedPrompt
+
+        return [QueuedPrompt(self._core, call) for call in list(self._core.queue)]
+
     @at_home
     async def prompt(
-        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[CallOptions]
+        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[PromptOptions]
     ) -> TurnResult[Output]:
         """Run a turn, after any that are ahead of it. Cancelling the task cancels the turn."""
         call = self._turn(prompt, output, options)
@@ -133,13 +143,21 @@ class Session(SessionView):
         return call.result
 
     def stream(
-        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[CallOptions]
+        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[PromptOptions]
     ) -> Turn:
         """Run a turn with `async with`, and read its updates with `async for`."""
         call = self._turn(prompt, output, options)
         if self._tracking is not None:
             return self._tracking.stream(self._core, call)
         return Turn(self._core, call)
+
+    @at_home
+    async def steer(self, prompt: Prompt, **options: Unpack[CallOptions]) -> None:
+        """Add a message to the running turn, or raise `NoTurnRunning` if it is too late."""
+        from .prompting import steer
+
+        self._check_not_child()
+        await steer(self._core, prompt, options)
 
     @at_home
     async def changes(self) -> Changes:
@@ -305,11 +323,12 @@ class Session(SessionView):
         """Cancel the session's work and free it, here and in the agent. It can be repeated."""
         core = self._core
         if core.closed is not None:
-            return
+            return await self.forget()
         self._check_not_child()
         advice = "session.forget() frees what this side holds."
         self._services.dialect.require("close", "closing a session", advice)
         params, timeouts = apply_options({}, self.timeouts, options)
+        self._recipe = None
         core.forget()
         try:
             await core.send_close(params, timeouts).outcome(withdraw=False)
@@ -324,6 +343,8 @@ class Session(SessionView):
         if self._core.closed is None:
             self._check_not_child()
             self._core.forget()
+        self._recipe = None
+        self._core.end()
         await self._see_store_removed()
 
     async def _see_store_removed(self) -> None:
@@ -331,15 +352,24 @@ class Session(SessionView):
             await self._tracking.aclose()
         await self._runtime.checkpoint()
 
+    def _check_may_wait(self) -> None:
+        self._core.check_may_wait()
+
     def _is_cancelling(self) -> bool:
         return self._core.turn is not None and self._core.turn.is_cancelled
 
     async def _wait_out_cancel(self) -> None:
         await self._core.wait_out_cancel()
 
-    def _turn(self, prompt: Prompt, output: object, options: CallOptions) -> turn.Turn:
+    def _turn(self, prompt: Prompt, output: object, options: PromptOptions) -> turn.Turn:
         self._check_not_child()
-        params, timeouts = apply_options({}, self._core.timeouts, options)
+        params: Raw = {}
+        timeouts = self._core.timeouts
+        if options:
+            check_names("The call", options, PromptOptions)
+            if (key := options.pop("idempotency_key", None)) is not None:
+                params = self._services.dialect.keyed(params, key)
+            params, timeouts = apply_options(params, timeouts, options)
         prepared = prepare(prompt, params, self._services.dialect)
         if output is None:
             return self._core.new_turn(prepared, timeouts)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..agents.asking import asking_mode, mode_not_taken
+from ..base.programs import find_program
 from ..base.timeouts import Timeouts, check_names, timers_in
 from ..engine import session as engine
 from ..engine.sessions import UNNAMED
@@ -20,7 +20,7 @@ from ..protocol.dialect import Raw, Setup
 from ..protocol.features import Feature
 from ..protocol.intake import fold_setup
 from .defaults import SessionDefaults, real_path
-from .options import SessionOptions, StrPath
+from .options import Recipe, SessionOptions, StrPath
 from .services import Services
 from .session import Session
 
@@ -39,6 +39,7 @@ async def set_up(
     cwd: StrPath | None,
     options: SessionOptions,
     fields: Raw,
+    configure: Callable[[Session], Awaitable[None]] | None = None,
 ) -> Session:
     check_names("A session", options, SessionOptions)
     timeouts = services.agent.peer.timeouts.override("set on the session", **timers_in(options))
@@ -54,15 +55,19 @@ async def set_up(
     session = None
     try:
         session = await _request(services, defaults, setup, params, workspace, timeouts, options)
-        await _choose_mode(
-            services, session, options.get("mode") or defaults.mode, defaults.must_ask
-        )
+        mode = await _set_options(session, options.get("config_options") or {})
+        if configure is not None:
+            await configure(session)
+        mode = options.get("mode") or mode or defaults.mode
+        await _choose_mode(services, session, mode, defaults.must_ask)
     except BaseException:
         if session is not None:  # nobody may prompt it in the mode that it has
             discard(session)
         if tracking is not None:
             await tracking.aclose()
         raise
+    kept: SessionOptions = {**options, "additional_directories": named[1:]}
+    session._recipe = Recipe(named[0], kept, setup == "new")
     if tracking is not None:
         session._tracking = tracking
         tracking.watch(session._core, services.driver)
@@ -74,6 +79,7 @@ async def set_up(
 def discard(session: Session) -> None:
     """Close a session that nobody is given, without waiting for the agent."""
     core = session._core
+    core.end()
     if core.closed is None:
         core.forget()
         if core.counterpart.dialect.supports("close"):
@@ -150,6 +156,17 @@ async def _request(
     return session
 
 
+async def _set_options(session: Session, values: Mapping[str, str | bool]) -> str | None:
+    """Set those that the agent did not take with the request, and return any that is the mode."""
+    state, mode = session.state, None
+    for option_id, value in values.items():
+        if (option := state.select_option("mode")) is not None and option.id == option_id:
+            mode = str(value)
+        elif state.config_values.get(option_id) != value:
+            await session.set_config_option(option_id, value)
+    return mode
+
+
 async def _choose_mode(
     services: Services, session: Session, mode: str | None, must_ask: bool
 ) -> None:
@@ -187,6 +204,12 @@ def _params(
         if mode == "override":
             dialect.require("system_prompt_override", "overriding its system prompt")
         params["systemPrompt"] = {"mode": mode, "content": [{"type": "text", "text": text}]}
+    values = options.get("config_options") or {}
+    if not isinstance(values, Mapping) or not all(type(v) in (str, bool) for v in values.values()):
+        raise TypeError(f"config_options must map ids to strings or booleans, not {values!r}.")
+    if values and dialect.supports("options"):
+        initial = [{"configId": key, **dialect.config_value(v)} for key, v in values.items()]
+        params["configOptions"] = initial
     if (meta := options.get("meta")) is not None:
         params["_meta"] = dict(meta)
     return params
@@ -216,7 +239,7 @@ def _mcp_server(services: Services, server: object, is_remote: bool) -> Raw:
 
 def _absolute_command(command: str, server_name: str) -> str:
     # Links are kept: a virtual environment's python is one, and must not be followed.
-    found = command if os.path.isabs(command) else shutil.which(command)
+    found = command if os.path.isabs(command) else find_program(command)
     if found is None:
         raise ValueError(
             f"The command {command!r} of the MCP server {server_name!r} is not on the PATH "

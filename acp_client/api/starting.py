@@ -8,10 +8,13 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from ..base.runtime import Runtime
+from ..base.text import mask as mask_secrets
 from ..errors import RequestTimeout
 from ..protocol.keys import session_id_of
 from ..rpc.peer import Hooks, Peer
 from ..runtime.driver import Driver
+from ..transport.agent_process import AgentProcess
+from ..transport.stderr import StderrLines
 from .connection import serve
 from .launch import Launch
 
@@ -60,15 +63,19 @@ async def _started(
             peer.taps.append(recorder.write)
         driver.run(peer)
 
+    def mask(text: str) -> str:
+        return peers[0].mask(text) if peers else mask_secrets(text, driver.secrets)
+
+    on_stderr = launch.options.get("on_stderr")
+    if on_stderr is not None and isinstance(driver.transport, AgentProcess):
+        driver.transport.pass_stderr_to(StderrLines(on_stderr, driver.runtime.from_trio, mask))
     logger.info("Timer: %s", launch.timeouts.silence)
     await driver.runtime.check_cancelled()
     recorder = None
     if (path := launch.options.get("record")) is not None:
         from ..recording import Recorder
 
-        recorder = Recorder(
-            path, mask=lambda text: peers[0].mask(text), append=again, now=driver.runtime.now
-        )
+        recorder = Recorder(path, mask=mask, append=again, now=driver.runtime.now)
         driver.on_stopped.append(recorder.close)
     try:
         await driver.start(launch.timeouts.startup)

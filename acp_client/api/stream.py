@@ -174,15 +174,18 @@ class Events(_Feed["Event"]):
 
     @at_home
     async def __aenter__(self) -> Self:
-        from ..state.events import SessionEnded
+        from ..state.events import SessionEnded, Snapshot
 
         def put(event: Event, size: int) -> None:
             backlog.put(event, size)
             if type(event) is SessionEnded:
                 backlog.end()
+            elif type(event) is Snapshot:
+                self._core = self._core.latest()
+                backlog.move_to(self._core.counterpart.peer)
 
         await self._runtime.check_cancelled()
-        backlog, state = self._backlog, self._core.state
+        backlog, state = self._backlog, self._core.latest().state
         backlog.on_end = lambda _: state.unsubscribe(put)
         state.subscribe(put)
         self._entered = True

@@ -66,6 +66,11 @@ class Tracking:
         if core.closed is not None and core.on_end is not None:
             self.close()
 
+    def disown(self, core: session.Session) -> None:
+        """Outlive the session and its client. The caller is to close this."""
+        self._owner.discard(self)
+        core.on_end = None
+
     def stream(self, core: session.Session, call: turn.Turn) -> stream.Turn:
         return TrackedTurn(core, call, self)
 
@@ -100,6 +105,13 @@ class Tracking:
         give_up_at = self._runtime.now() + self._limits.handler_seconds
         await self._runtime.wait_shielded(self._changed, lambda: self.is_closed, give_up_at)
         self._runtime.see_threads_out()
+
+    async def keep_open(self) -> None:
+        """Wait until this is closed, and close it if cancelled first."""
+        try:
+            await self._runtime.wait(self._changed, lambda: self.is_closed)
+        finally:
+            await self.aclose()
 
     def _admit(self, core: session.Session, driver: Driver, call: turn.Turn) -> bool:
         if call is not self._ready_for:

@@ -5,7 +5,8 @@ Reach them as `client.unstable`. Nothing here is imported until then.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
 
 from ..protocol.dialect import Raw, decode_result
@@ -13,6 +14,7 @@ from ..protocol.features import Feature
 from ..protocol.unstable import models
 from .home import at_home
 from .options import CallOptions, SessionOptions, StrPath
+from .saved import listed
 from .services import Services
 from .session import Session
 from .setup import set_up
@@ -25,10 +27,14 @@ T = TypeVar("T")
 
 
 class Unstable:
-    def __init__(self, services: Services, defaults: SessionDefaults) -> None:
-        self._runtime = services.runtime
-        self._services = services
+    def __init__(self, services: Callable[[], Services], defaults: SessionDefaults) -> None:
+        self._runtime = services().runtime
+        self._present_services = services
         self._defaults = defaults
+
+    @property
+    def _services(self) -> Services:
+        return self._present_services()
 
     @at_home
     async def fork_session(
@@ -43,6 +49,22 @@ class Unstable:
         self._services.dialect.require("fork", "session/fork")
         fields = {"sessionId": session_id} | ({"cursorId": cursor_id} if cursor_id else {})
         return await set_up(self._services, self._defaults, "fork", cwd, options, fields)
+
+    async def list_sessions(
+        self,
+        cwd: StrPath | None = None,
+        *,
+        archived: Literal["exclude", "include", "only"] = "include",
+        **options: Unpack[CallOptions],
+    ) -> AsyncIterator[models.SessionInfo]:
+        """Like `client.list_sessions`, with archived ones too. Each says if it is `archived`."""
+        if archived not in ("exclude", "include", "only"):
+            raise ValueError(f'archived must be "exclude", "include" or "only", not {archived!r}.')
+        params: Raw = {} if cwd is None else {"cwd": self._defaults.agent_path(cwd)}
+        params["archived"] = archived
+        call = partial(self._call, "archive", options=options)
+        async for info in listed(self._services.dialect, call, models.ListSessionsResponse, params):
+            yield info
 
     @at_home
     async def archive_session(self, session_id: str, **options: Unpack[CallOptions]) -> None:
@@ -97,6 +119,7 @@ class Unstable:
         result = await self._call("quota", "quota/status", {}, options)
         return decode_result(models.QuotaStatusResponse, "quota/status", result).pools
 
+    @at_home
     async def _call(self, feature: Feature, method: str, params: Raw, options: CallOptions) -> Raw:
         services = self._services
         services.dialect.require(feature, method)

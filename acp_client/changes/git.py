@@ -1,10 +1,11 @@
 """Runs git so that nothing in a workspace, or in the environment, can make it run anything else."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+
+from ..base.programs import find_program
 
 UNCONFIGURED = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 
@@ -19,9 +20,8 @@ class GitFailed(OSError):
 
 class Git:
     def __init__(self, cwd: str, seconds: float, variables: Mapping[str, str] = {}) -> None:
-        program = shutil.which("git")
-        # A relative answer is a file of the current folder, which the agent may have written.
-        if program is None or not os.path.isabs(program):
+        program = find_program("git")
+        if program is None:
             raise FileNotFoundError("This needs git, which is not on PATH. Install it.")
         self._command = [program, *(word for each in _SETTINGS for word in ("-c", each))]
         self._cwd = cwd

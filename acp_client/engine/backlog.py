@@ -51,6 +51,12 @@ class Backlog(Generic[T]):
             self._flow.caught_up(self)
             self._arrival.wake()
 
+    def move_to(self, peer: Peer) -> None:
+        """Be filled from another connection from now on."""
+        self._flow.caught_up(self)
+        self._flow, self._mark = peer.flow, self._limits.pause_backlog_bytes
+        self._arrival.wake()
+
     def wait(self) -> Awaitable[None]:
         self._mark = -1
         return self._flow.park(self._arrival)

@@ -27,7 +27,9 @@ from .split_character import Half, text_block
 from .turn import CANCELLING, DONE, QUEUED, RUNAWAY, RUNNING, Turn
 from .workspace import Workspace
 
-News: TypeAlias = "models.SubagentUpdate | Literal['runaway', 'overflow', 'finished']"
+News: TypeAlias = (
+    "models.SubagentUpdate | Literal['runaway', 'overflow', 'interrupted', 'finished']"
+)
 """What a session cannot settle alone, since it concerns other sessions too."""
 
 _SPELLS_FOR_A_MISSING_REPLAY = 4
@@ -53,6 +55,10 @@ class Session:
     gate: Callable[[Turn], bool] | None = None
     """Says whether a turn may be sent now. If not, it sends that turn itself, later."""
     on_end: Callable[[], object] | None = None
+    """Called once it is closed for good."""
+    is_interrupted = False
+    """Whether it closed with its agent, and so may be restored on another."""
+    _successor: Session | None = None
     _reports_running = _replay_is_over = False
     _half: Half | None = None
 
@@ -67,16 +73,13 @@ class Session:
         self.counterpart = counterpart
         self.workspace = workspace
         self.timeouts = timeouts
-        self.state = SessionState(counterpart.peer.limits)
         self.children: dict[str, Session] = {}
         self.subscribers: tuple[Subscriber, ...] = ()
         self.queue: OrderedDict[Turn, None] = OrderedDict()
         self._peer = counterpart.peer
         self._report = report
-        self._history = self.state.history
-        self._decoders = counterpart.dialect.update_decoders(self.state)
-        self._folders: dict[type, Folder] = {}
         self._replay_changed = counterpart.peer.runtime.waiter()
+        self._fold_into(SessionState(counterpart.peer.limits))
 
     def deliver(self, raw: Any, size: int) -> None:
         if self._half is not None and self._half.is_passed_by(raw):
@@ -155,15 +158,19 @@ class Session:
         self.check_open()
         if self.turn is None:
             self.turn = turn
-        elif self._peer.incoming.is_serving_caller(self.id):
+        else:
+            self.check_may_wait()
+            self.queue[turn] = None
+            self.state.set_queue_length(len(self.queue))
+            turn.wait_in_queue()
+
+    def check_may_wait(self) -> None:
+        if self.turn is not None and self._peer.incoming.is_serving_caller(self.id):
             raise RuntimeError(
                 "A handler cannot prompt the session that it is answering: that turn waits for the "
                 "handler, and the prompt would wait for that turn. Use another session, or prompt "
                 "after the handler has returned."
             )
-        else:
-            self.queue[turn] = None
-            turn.wait_in_queue()
 
     def send(self, turn: Turn) -> None:
         if self.gate is not None and not self.gate(turn):
@@ -171,7 +178,10 @@ class Session:
         activity = self.state.reported_activity
         if self._peer.incoming.jobs and activity not in ("running", "requires_action"):
             self._peer.incoming.release_key(self.id)  # they are of no work that holds this up
-        turn.send(self.counterpart.dialect.turn_end(activity, self._reports_running), self.restored)
+        end = self.counterpart.dialect.turn_end(activity, self._reports_running)
+        if "idempotencyKey" in turn.prompt.params:
+            end.allow_for_retry(self._history.is_earlier_prompt)
+        turn.send(end, self.restored)
 
     def cancel_work(self) -> None:
         self.was_cancelled = self.parent_id is None
@@ -232,28 +242,65 @@ class Session:
         params = {"sessionId": self.id, **params}
         return Request(self._peer, "session/close", params, timeouts, closed_there)
 
-    def close(self, error: AcpError) -> None:
+    def close(self, error: AcpError, *, interrupted: bool = False) -> None:
         """Refuse all further use. A turn that is with the agent ends by its own call."""
         if self.closed is not None:
             return
         self.closed = error
+        self.is_interrupted = interrupted and self.holder is not None and self.parent_id is None
         self._fail_queue(error)
         if self.turn is not None and self.turn.phase is QUEUED:
             self.turn.failed(self._copy(error))
         self._end_replay()
-        self.state.close(str(error), crashed=self.fault() is not None)
+        crashed = self.fault() is not None
+        self.state.close(str(error), crashed=crashed, interrupted=self.is_interrupted)
         for subscriber in self.subscribers:
             if self.turn is None or subscriber is not self.turn.backlog:
                 self.detach(subscriber)
                 subscriber.end(self.fault())
-        if self.on_end is not None:
+        if self.is_interrupted:
+            self._report(self, "interrupted")
+        elif self.on_end is not None:
             self.on_end()
+
+    def end(self, error: AcpError | None = None) -> None:
+        """If it was interrupted, give up on restoring it."""
+        if self.is_interrupted:
+            self.is_interrupted, self.closed = False, error or self.closed
+            self.state.close(str(self.closed))
+            if self.on_end is not None:
+                self.on_end()
+
+    def take_over(self, older: Session) -> None:
+        """Continue the session of another agent, with its state and its holder."""
+        older.close(SessionClosed("The session has moved to another agent."), interrupted=True)
+        fresh, state = self.state, older.state
+        state.end_turn(None)
+        older._fold_into(fresh)  # its agent may not have stopped yet
+        older.is_interrupted, older._successor, older.on_end = False, self, None
+        self.holder = older.holder
+        self._fold_into(state)
+        for child in self.family()[1:]:
+            child.state.history.report_to(state.history)
+        state.reopen(fresh)
+
+    def latest(self) -> Session:
+        """Return the session that has taken this one over, or else this one."""
+        session = self
+        while session._successor is not None:
+            session = session._successor
+        return session
 
     def fault(self) -> AcpError | None:
         """Return why the session is closed, unless that was asked for."""
         if isinstance(self.closed, ConnectionClosed) and not self._peer.closed_here:
             return self._copy(self.closed)
         return None
+
+    def _fold_into(self, state: SessionState) -> None:
+        self.state, self._history = state, state.history
+        self._decoders = self.counterpart.dialect.update_decoders(state)
+        self._folders: dict[type, Folder] = {}
 
     def _follow(self, turn: Turn) -> None:
         phase = turn.phase
@@ -269,6 +316,7 @@ class Session:
             self._next_turn(turn)
         else:
             self.queue.pop(turn, None)
+            self.state.set_queue_length(len(self.queue))
 
     def _next_turn(self, last: Turn) -> None:
         self._flush_half()
@@ -279,6 +327,7 @@ class Session:
             self.stuck = None
         self.turn = self.queue.popitem(last=False)[0] if self.queue else None
         if self.turn is not None:
+            self.state.set_queue_length(len(self.queue))
             self.turn.changed.wake()
         elif self.closed is not None:
             self._report(self, "finished")

@@ -44,6 +44,7 @@ class Sessions:
         self.open: dict[str, Session] = {}
         self.on_drop: list[Callable[[str], object]] = []
         """Functions that are told the id of each session that leaves the table."""
+        self.interrupted: list[Session] = []
         self._counterpart = counterpart
         self._peer = counterpart.peer
         self._setups: dict[Workspace, None] = {}  # of sessions whose id we do not know yet
@@ -183,7 +184,7 @@ class Sessions:
 
     def close_all(self, error: AcpError) -> None:
         for session in [*self.open.values(), *self._early.values()]:
-            session.close(error)
+            session.close(error, interrupted=not self._peer.closed_here)
 
     def _new(self, workspace: Workspace, timeouts: Timeouts) -> Session:
         return Session(self._counterpart, workspace, timeouts, self._hear)
@@ -192,6 +193,8 @@ class Sessions:
         if news == "finished":
             assert session.closed is not None
             self.drop(session, session.closed)
+        elif news == "interrupted":
+            self.interrupted.append(session)
         elif news == "overflow":
             if (turn := self.top_of(session).turn) is not None:
                 turn.overflow()
@@ -210,7 +213,7 @@ class Sessions:
             for other in self.open.values()
         )
         if is_last:
-            remedy = "The agent was stopped: open a new client."
+            remedy = "The agent was stopped: call restart(), or open a new client."
         elif can_close:
             remedy = "The session was closed: start a new one."
         else:
@@ -225,6 +228,7 @@ class Sessions:
         session.give_up(stuck)
         if can_close and turn is not None:
             session.send_close({}, session.timeouts)
+            session.close(stuck, interrupted=is_last)
             self.drop(session, stuck)
             turn.failed(stuck)
         if is_last:

@@ -81,7 +81,8 @@ class _TypedTurn(Turn):
         self._stop_waiting()
         self._state.end_turn(result.stop_reason)
         self.phase, self._record, self._likely_ending = QUEUED, TurnRecord(), None
-        self.prompt = prepare(complaint(misfit), {**self.prompt.params}, self._counterpart.dialect)
+        params = {k: v for k, v in self.prompt.params.items() if k != "idempotencyKey"}
+        self.prompt = prepare(complaint(misfit), params, self._counterpart.dialect)
         if self.backlog is not None:
             self._session.detach(self.backlog)  # sending attaches it
         try:

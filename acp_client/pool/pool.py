@@ -135,7 +135,7 @@ class Pool(PoolView, Closable):
         """Start a conversation that is resumed or loaded if its agent is replaced."""
         set_up = partial(_set_up, cwd, model, options)
         async with prepared(self._shared, self._acquire_nested, set_up) as (agent, session):
-            return PooledSession(agent, session, cwd, model, options)
+            return PooledSession(agent, session)
 
     @at_home
     async def prompt(

@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..api.home import HomeBlock, at_home
-from ..api.options import CallOptions, OutputSpec, SessionOptions, StrPath
+from ..api.options import OutputSpec, PromptOptions
 from ..base.text import excerpt
-from ..errors import RpcError, SessionClosed
+from ..errors import SessionClosed
 from .lease import prepared
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ class PooledSessionView:
 
     @property
     def state(self) -> SessionState:
-        """The state as the present agent knows it. A resumed session's has no earlier messages."""
         return self._session.state
 
 
@@ -42,26 +41,18 @@ class PooledSession(PooledSessionView):
     A turn that was running when the agent broke raises, and is not sent again.
     """
 
-    def __init__(
-        self,
-        agent: PooledAgent,
-        session: Session,
-        cwd: StrPath | None,
-        model: str | None,
-        options: SessionOptions,
-    ) -> None:
+    def __init__(self, agent: PooledAgent, session: Session) -> None:
         self._agent = agent
         self._session = session
-        self._cwd = cwd if agent.client._defaults.remote_paths else None
-        self._model = model
-        self._options = options
-        self._first_mode = session.state.mode
         self._users = 0
         self._closed = False
         self._runtime = agent.supervisor.shared.runtime
         self._is_restoring = False
         self._restored = self._runtime.waiter()
         agent.supervisor.sessions += 1
+        if (tracking := session._tracking) is not None:
+            tracking.disown(session._core)
+            agent.supervisor.shared.tasks.start(tracking.keep_open)
 
     def __repr__(self) -> str:
         return f"<PooledSession {self.id!r}>"
@@ -85,14 +76,14 @@ class PooledSession(PooledSessionView):
 
     @at_home
     async def prompt(
-        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[CallOptions]
+        self, prompt: Prompt, *, output: OutputSpec[Output] = None, **options: Unpack[PromptOptions]
     ) -> TurnResult[Output]:
         """Run a turn, after any that are ahead of it. Cancelling the task cancels the turn."""
         async with self._lease() as session:
             return await session.prompt(prompt, output=output, **options)
 
     def stream(
-        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[CallOptions]
+        self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[PromptOptions]
     ) -> AbstractAsyncContextManager[Turn]:
         """Run a turn with `async with`, and read its updates with `async for`."""
 
@@ -117,7 +108,16 @@ class PooledSession(PooledSessionView):
         if not self._closed:
             self._closed = True
             self._agent.supervisor.sessions -= 1
-        await self._agent.free(self._session)
+        try:
+            await self._agent.free(self._session)
+        finally:
+            if (tracking := self._session._tracking) is not None:
+                tracking.close()
+        if tracking is not None and self._session._core.turn is None:
+            await tracking.aclose()
+
+    def _check_may_wait(self) -> None:
+        self._session._check_may_wait()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -136,7 +136,8 @@ class PooledSession(PooledSessionView):
         if agent is not self._agent:
             self._is_restoring = True
             try:
-                self._session, self._agent = await self._reopen(agent), agent
+                await self._reopen(agent)
+                self._agent = agent
             finally:
                 self._is_restoring = False
                 self._restored.wake()
@@ -145,28 +146,15 @@ class PooledSession(PooledSessionView):
         self._check_open()
         return self._session
 
-    async def _reopen(self, agent: PooledAgent) -> Session:
+    async def _reopen(self, agent: PooledAgent) -> None:
+        from ..api.restoring import lost, restore
+
         client, candidates = agent.client, agent.supervisor.shared.candidates
-
-        def lost(reason: str) -> SessionClosed:
-            return SessionClosed(
-                f"The agent of session {excerpt(self.id)} was replaced, and {reason} Nothing was "
-                "sent. Start a new session."
-            )
-
         if agent.rank != self._agent.rank:
             ours, theirs = candidates.name(self._agent.rank), candidates.name(agent.rank)
-            raise lost(f"{theirs}, which runs now, does not have the sessions of {ours}.")
-        if not (client.supports("resume") or client.supports("load")):
-            raise lost("it can neither resume nor load a session.")
-        reopen = client.resume_session if client.supports("resume") else client.load_session
-        if (mode := self.state.mode) != self._first_mode:
-            self._options, self._first_mode = self._options | {"mode": mode}, mode
-        try:
-            session = await reopen(self.id, self._cwd or self._session.cwd, **self._options)
-        except RpcError as error:
-            raise lost(f"the new one refused to restore it: {error}.") from error
-        return await with_model(agent, session, self._model)
+            reason = f"{theirs}, which runs now, does not have the sessions of {ours}."
+            raise lost(self._session, reason)
+        await restore(self._session, client._services, client._defaults)
 
 
 async def with_model(agent: PooledAgent, session: Session, model: str | None) -> Session:

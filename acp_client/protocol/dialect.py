@@ -87,6 +87,9 @@ class TurnEnd:
             meta if isinstance(meta, dict) else None,
         )
 
+    def allow_for_retry(self, is_known: Callable[[str], bool]) -> None:
+        """The prompt has a key. `is_known` says if an earlier prompt had some message id."""
+
     def observed(self, update: SessionUpdate) -> bool:
         """Note a state report or an echo. True means that all before it was earlier work."""
         return False
@@ -125,6 +128,7 @@ class Dialect:
     login = "authenticate"
     logout = "logout"
     marks_replay_end = False
+    echoes_prompts = False
     _info_key = "agentInfo"
 
     def __init__(self, result: Raw) -> None:
@@ -172,6 +176,16 @@ class Dialect:
 
     def turn_end(self, reported_state: str | None, reports_running: bool) -> TurnEnd:
         return TurnEnd()
+
+    def steering_request(self, params: Raw) -> tuple[str, Raw]:
+        meta = {**params.get("_meta", {}), "steering": {"idleBehavior": "promptRequired"}}
+        return "_session/steering", {**params, "_meta": meta}
+
+    def keyed(self, params: Raw, key: str) -> Raw:
+        raise NotSupported(
+            "An idempotency key needs protocol version 2, and this agent speaks 1.",
+            "protocolVersion",
+        )
 
     def permission_subject(self, params: Raw) -> ToolCallUpdate:
         """Return what a permission request is about. An empty id means no tool call."""

@@ -27,11 +27,12 @@ class Offer:
     capabilities_meta: Raw | None = None
     cursors: bool = False
     suggestions: bool = False
+    info: Raw | None = None
 
 
 def initialize_params(version: int, offer: Offer) -> Raw:
     """For v2, carry both versions' keys, so that a v1 agent still sees what we offer."""
-    info = {"name": "acp-client", "version": __version__}
+    info = offer.info or {"name": "acp-client", "version": __version__}
     modes: Raw = {mode: {} for mode, on in (("form", offer.forms), ("url", offer.urls)) if on}
     shared: Raw = {"elicitation": modes} if modes else {}
     if offer.capabilities_meta is not None:

@@ -6,6 +6,7 @@ program meets one set of classes.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import models
@@ -17,7 +18,9 @@ from .dialect import Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, Tur
 if TYPE_CHECKING:
     from ..models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
     from ..state.session_state import SessionState
+    from .features import Feature
 
+_LONGEST_KEY = 255
 _BUSY = ("running", "requires_action")
 _SPELLS_FOR_A_DOUBTFUL_IDLE = 10
 
@@ -81,6 +84,10 @@ class _SessionDecodersV2(SessionDecoders):
 class _TurnEndV2(TurnEnd):
     """A turn ends with the prompt's receipt and an `idle` that follows work, in either order."""
 
+    _is_known: Callable[[str], bool] | None = None
+    _receipt: Any = None
+    _echoed = False
+
     def __init__(self, reported_state: str | None, reports_running: bool) -> None:
         self._behind_earlier_work = self._working = reported_state in _BUSY
         self._reports_running = reports_running
@@ -89,13 +96,17 @@ class _TurnEndV2(TurnEnd):
 
     def answered(self, result: Any) -> None:
         self._received = self._inserted = True
+        self._receipt = result
+
+    def allow_for_retry(self, is_known: Callable[[str], bool]) -> None:
+        self._is_known = is_known
 
     def observed(self, update: SessionUpdate) -> bool:
         state = getattr(update, "state", None)
         if state is None:
             # The prompt's echo. Work that ended before it was earlier work, if more follows.
             self._overtaken |= not self._inserted and self._idle is not None
-            self._inserted = True
+            self._inserted = self._echoed = True
         elif state in _BUSY:
             overtaken, self._overtaken = self._overtaken, False
             self._working, self._idle = True, None
@@ -117,7 +128,9 @@ class _TurnEndV2(TurnEnd):
         idle = self._idle
         if idle is None:
             # No idle is owed for a cancel that found nothing running.
-            return Ending("cancelled", quiet_spells=1) if cancelled else None
+            if cancelled:
+                return Ending("cancelled", quiet_spells=1)
+            return None if self._is_known is None else self._as_retry(self._is_known, produced)
         if self._overtaken:
             spells = 1 if cancelled else _SPELLS_FOR_A_DOUBTFUL_IDLE
         elif self._worked:
@@ -132,12 +145,22 @@ class _TurnEndV2(TurnEnd):
         stop_reason = idle.stop_reason or ("cancelled" if cancelled else "end_turn")
         return Ending(stop_reason, idle.usage, idle.meta, error, spells)
 
+    def _as_retry(self, is_known: Callable[[str], bool], produced: bool) -> Ending | None:
+        """A key that the agent knows gets its first receipt again, and then nothing at all."""
+        message_id = self._receipt.get("messageId") if isinstance(self._receipt, dict) else None
+        if isinstance(message_id, str) and is_known(message_id):
+            return Ending("duplicate", quiet_spells=1)
+        if self._echoed or produced:
+            return None
+        return Ending("duplicate", quiet_spells=_SPELLS_FOR_A_DOUBTFUL_IDLE)
+
 
 class DialectV2(Dialect):
     version = 2
     login = "auth/login"
     logout = "auth/logout"
     marks_replay_end = True
+    echoes_prompts = True
     _info_key = "info"
 
     def _raw_auth_methods(self) -> Any:
@@ -172,6 +195,24 @@ class DialectV2(Dialect):
 
     def turn_end(self, reported_state: str | None, reports_running: bool) -> TurnEnd:
         return _TurnEndV2(reported_state, reports_running)
+
+    def supports(self, feature: Feature) -> bool:
+        return super().supports(feature) or (feature == "steer" and self._steers_by_prompt)
+
+    def steering_request(self, params: Raw) -> tuple[str, Raw]:
+        if self._steers_by_prompt:
+            return "session/prompt", params
+        return super().steering_request(params)
+
+    @property
+    def _steers_by_prompt(self) -> bool:
+        """Any agent takes a prompt during a turn, but may hold it until that turn is over."""
+        return self.agent_name == "@agentclientprotocol/claude-agent-acp"
+
+    def keyed(self, params: Raw, key: str) -> Raw:
+        if not (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY):
+            raise ValueError(f"idempotency_key must be 1 to {_LONGEST_KEY} characters of text.")
+        return {**params, "idempotencyKey": key}
 
     def permission_subject(self, params: Raw) -> ToolCallUpdate:
         subject = params.get("subject")

@@ -31,6 +31,11 @@ _serving: ContextVar[_Job | None] = ContextVar("acp_client request", default=Non
 _Send = Callable[[dict[str, Any]], None]
 
 
+def step_aside() -> None:
+    """Say that the present task is no part of the handler that started it."""
+    _serving.set(None)
+
+
 class _Job:
     """A request whose handler is running in a task."""
 

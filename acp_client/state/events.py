@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Snapshot:
-    """The whole state. It is a subscription's first event."""
+    """The whole state. It is a subscription's first event, and the first after a restart."""
 
     entries: tuple[Entry, ...]
     dropped: int
@@ -104,8 +104,15 @@ class QuestionClosed:
 
 
 @attrs.frozen
+class SessionInterrupted:
+    """The agent has gone. A `Snapshot` follows if `restart` restores the session."""
+
+    reason: str
+
+
+@attrs.frozen
 class SessionEnded:
-    """The session is closed. It is a subscription's last event."""
+    """The session is closed for good. It is a subscription's last event."""
 
     reason: str
 
@@ -123,5 +130,6 @@ Event: TypeAlias = (
     | TurnEnded
     | QuestionOpened
     | QuestionClosed
+    | SessionInterrupted
     | SessionEnded
 )

@@ -77,6 +77,12 @@ class History:
         self.watch.room = self._limits.max_turn_bytes
         return self.record
 
+    def add_aside(self, text: str, attachments: list[ContentBlock], size: int) -> None:
+        """Add what the user said while the turn was running."""
+        self._unechoed = message = Message("user", None, self.turn, [text], attachments)
+        self._called_since_said = True  # like a tool call, it parts what the agent says
+        self._add(message, size)
+
     def end_turn(self) -> None:
         if (record := self.record) is not None:
             if record.awaited_text and not record.has_text:
@@ -168,6 +174,10 @@ class History:
                 self.record.breaks.pop(message, None)
             self._changed(message, size)
             self._resize(message, size)
+
+    def is_earlier_prompt(self, message_id: str) -> bool:
+        message = self._messages.get(("user", message_id))
+        return message is not None and message.turn < self.turn
 
     def is_announced(self, tool_call_id: str) -> bool:
         call = self._find_tool_call(tool_call_id)

@@ -36,6 +36,7 @@ Folder = Callable[[Any, int], object]
 
 _OPTION_SETTINGS = (
     "config_options",
+    "config_values",
     "mode",
     "modes",
     "mode_descriptions",
@@ -45,9 +46,15 @@ _OPTION_SETTINGS = (
 SETTINGS = (
     *_OPTION_SETTINGS,
     *("title", "updated_at", "description", "commands", "plan", "plans", "usage", "cost"),
-    *("activity", "background", "notices", "suggestions", "cursors"),
+    *("activity", "background", "notices", "suggestions", "cursors", "queue_length"),
 )
 """The attributes that `SettingChanged` reports."""
+
+_OF_THE_AGENT = (
+    *("config_options", "mode_state", "_mode_id", "_legacy_model", "_legacy_models"),
+    *("reported_activity", "background", "suggestions"),
+)
+_UNLESS_REPORTED = ("title", "updated_at", "commands", "usage", "cost")
 
 _REQUEST_SIZE = 1024  # what a tool call known only from a permission request counts for
 _CURSORS = 1000
@@ -107,6 +114,8 @@ class SessionState:
         self.background: list[models.BackgroundWork] = []
         self.suggestions: list[list[models.ContentBlock]] = []
         """Prompts that the agent expects next, the likeliest first."""
+        self.queue_length = 0
+        """How many prompts are in `session.queue`."""
         self.reported_activity: str | None = None
         self._listeners = Listeners()
         self.history = History(limits, self._listeners)
@@ -121,6 +130,8 @@ class SessionState:
         self._cost_was_cleared = False
         self._told: dict[str, Any] = {}  # each setting as the listeners have it
         self._closed_because: str | None = None
+        self._is_interrupted = False
+        self._former_cost: models.Cost | None = None  # a new agent may count from zero again
 
     @property
     def entries(self) -> list[Entry]:
@@ -205,6 +216,12 @@ class SessionState:
         return self._names("model") or self._legacy_models.copy()
 
     @property
+    def config_values(self) -> dict[str, str | bool]:
+        """The present value of each of `config_options`, by id."""
+        options = self.config_options
+        return {o.id: o.current_value for o in options if not isinstance(o, models.Unknown)}
+
+    @property
     def background_tool_calls(self) -> set[str]:
         return {work.tool_call_id for work in self.background if hasattr(work, "tool_call_id")}
 
@@ -221,15 +238,10 @@ class SessionState:
 
     def subscribe(self, listener: Listener) -> None:
         """Call `listener` now with a `Snapshot`, and then with each change as it happens."""
-        self._told = {name: self._setting(name) for name in SETTINGS}
-        entries = tuple([entry.snapshot() for entry in self.history.entries])
-        settings = MappingProxyType(self._told.copy())
         newcomer = Listeners([listener])
-        newcomer.tell("Snapshot", entries, self.dropped, settings, tuple(self.questions))
-        if self._closed_because is not None and self.history.record is None:
-            newcomer.tell("SessionEnded", self._closed_because)
-        else:
-            self._listeners.append(listener)
+        self._tell_all(newcomer)
+        self._tell_if_over(newcomer)
+        self._listeners += newcomer
 
     def unsubscribe(self, listener: Listener) -> None:
         if listener in self._listeners:
@@ -260,7 +272,7 @@ class SessionState:
         before, after = record.cost_before, self.cost
         if after is before or after is None or record is not self.history.record:
             return result
-        if before is None:
+        if before is None or before is self._former_cost:
             result.cost = None if restored or self._cost_was_cleared else after
         elif before.currency == after.currency and after.amount >= before.amount:
             amount = round(after.amount - before.amount, 12)
@@ -280,7 +292,7 @@ class SessionState:
         if self._listeners:
             self._publish("activity")
             self._listeners.tell("TurnEnded", self.history.turn, stop_reason)
-            self._tell_if_over()
+            self._tell_if_over(self._listeners)
 
     def ask_permission(self, subject: models.ToolCallUpdate) -> Question:
         """Open a question about a tool call. An empty id means that it is about none."""
@@ -313,9 +325,9 @@ class SessionState:
             self._listeners.tell("QuestionClosed", question.id, outcome)
             self._publish("activity")
 
-    def close(self, reason: str, *, crashed: bool = False) -> None:
+    def close(self, reason: str, *, crashed: bool = False, interrupted: bool = False) -> None:
         """Note that the session is closed. Listeners are told once its turn has ended too."""
-        self._closed_because = reason
+        self._closed_because, self._is_interrupted = reason, interrupted
         if self.activity != "idle":
             self.reported_activity = "unknown"
         for question in self.questions:
@@ -323,7 +335,22 @@ class SessionState:
         if crashed:
             self.history.close_tool_calls(self.history.tool_calls.values(), "failed")
         self._publish("activity")
-        self._tell_if_over()
+        self._tell_if_over(self._listeners)
+
+    def reopen(self, fresh: SessionState) -> None:
+        """Go on with a new agent, of which `fresh` has heard. The conversation stays ours."""
+        self._closed_because, self._former_cost = None, self.cost
+        for name in _OF_THE_AGENT:
+            setattr(self, name, getattr(fresh, name))
+        for name in _UNLESS_REPORTED:
+            setattr(self, name, getattr(fresh, name) or getattr(self, name))
+        self._cursors |= fresh._cursors
+        if self._listeners:
+            self._tell_all(self._listeners)
+
+    def set_queue_length(self, length: int) -> None:
+        self.queue_length = length
+        self._publish("queue_length")
 
     def set_title(self, title: str | None) -> None:
         self.title = title
@@ -459,10 +486,20 @@ class SessionState:
                 size = 100 * len(value) if isinstance(value, list | dict) else 0
                 self._listeners.tell("SettingChanged", name, value, size=size)
 
-    def _tell_if_over(self) -> None:
-        if self._closed_because is not None and self.history.record is None:
-            self._listeners.tell("SessionEnded", self._closed_because)
-            self._listeners.clear()
+    def _tell_all(self, listeners: Listeners) -> None:
+        self._told = {name: self._setting(name) for name in SETTINGS}
+        entries = tuple([entry.snapshot() for entry in self.history.entries])
+        settings = MappingProxyType(self._told.copy())
+        listeners.tell("Snapshot", entries, self.dropped, settings, tuple(self.questions))
+
+    def _tell_if_over(self, listeners: Listeners) -> None:
+        if self._closed_because is None or self.history.record is not None:
+            return
+        if self._is_interrupted:
+            listeners.tell("SessionInterrupted", self._closed_because)
+        else:
+            listeners.tell("SessionEnded", self._closed_because)
+            listeners.clear()
 
     def _is_command(self, text: str) -> bool:
         """A prompt may start with a path too. Where the agent lists its commands, go by those."""

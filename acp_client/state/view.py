@@ -46,7 +46,7 @@ class StateView:
                 self.questions[question.id] = question
             case events.QuestionClosed(question_id):
                 del self.questions[question_id]
-            case events.SessionEnded():
+            case events.SessionEnded() | events.SessionInterrupted():
                 self.closed = True
             case events.Snapshot(entries, _, settings, questions):
                 self.entries = {entry.index: entry.snapshot() for entry in entries}

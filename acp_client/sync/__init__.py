@@ -12,7 +12,7 @@ from ..api.options import Agent, ClientOptions, ConnectionOptions, OutputSpec, S
 from ..base.lazy import lazy_namespace
 from ..runtime.handler_call import HandlerCall
 from ..runtime.thread_runtime import thread_runtime
-from .client import Client, Connection, Events, Session, Turn, Updates
+from .client import Client, Connection, Events, QueuedPrompt, Session, Turn, Updates
 from .facade import Block
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ __all__ = [
     "Outcomes",
     "Pool",
     "PooledSession",
+    "QueuedPrompt",
     "Session",
     "Turn",
     "Updates",

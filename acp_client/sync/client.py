@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from ..api import client, connection, session, stream, unstable
+from ..api import client, connection, prompting, session, stream, unstable
 from ..runtime.job import AwaitedJob
 from ..state.result import TurnResult
 from .facade import Closable, Facade, Reader, blocking, iterating, reading
+from .submitting import submitting
 
 if TYPE_CHECKING:
     from ..models import SessionUpdate  # noqa: F401
@@ -68,6 +69,12 @@ class Events(Reader["Event"]):
     """A snapshot of a session's state, and then each change to it while the block is open."""
 
 
+class QueuedPrompt(Facade, prompting.QueuedPromptView):
+    """A prompt that waits behind the running turn."""
+
+    withdraw = blocking(prompting.QueuedPrompt.withdraw)
+
+
 class Session(Facade, session.SessionView):
     """Made by `new_session`, `load_session` and `resume_session`."""
 
@@ -75,6 +82,8 @@ class Session(Facade, session.SessionView):
     updates = reading(session.Session.updates, Updates)
     events = reading(session.Session.events, Events)
     prompt = blocking(session.Session.prompt)
+    submit = submitting(session.Session.prompt)
+    steer = blocking(session.Session.steer)
     changes = blocking(session.Session.changes)
     cancel = blocking(session.Session.cancel)
     cancel_tool_call = blocking(session.Session.cancel_tool_call)
@@ -91,6 +100,18 @@ class Session(Facade, session.SessionView):
     forget = blocking(session.Session.forget)
 
     @property
+    def queue(self) -> list[QueuedPrompt]:
+        """The prompts that wait behind the running turn, the next one first."""
+
+        async def fetch() -> list[prompting.QueuedPrompt]:
+            return inner.queue
+
+        inner: session.Session = self._inner
+        # By way of the loop, so that it has what was submitted just now.
+        waiting = self._loop.block(fetch) if self._loop.can_block() else inner.queue
+        return [QueuedPrompt(each) for each in waiting]
+
+    @property
     def children(self) -> dict[str, Session]:
         """The subagents, by id. They can be watched and, if the agent allows it, cancelled."""
         return {key: Session._of(child) for key, child in self._inner.children.items()}
@@ -100,6 +121,7 @@ class Unstable(Facade):
     """Methods that the protocol may change or drop in any release."""
 
     fork_session = blocking(unstable.Unstable.fork_session, Session)
+    list_sessions = iterating(unstable.Unstable.list_sessions)
     archive_session = blocking(unstable.Unstable.archive_session)
     unarchive_session = blocking(unstable.Unstable.unarchive_session)
     session_status = blocking(unstable.Unstable.session_status)
@@ -124,6 +146,7 @@ class Client(Closable, client.ClientView):
     logout = blocking(client.Client.logout)
     request = blocking(client.Client.request)
     notify = blocking(client.Client.notify)
+    restart = blocking(client.Client.restart)
     wait_closed = blocking(client.Client.wait_closed)
 
     @property

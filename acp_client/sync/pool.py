@@ -7,6 +7,7 @@ from ..pool.pool import PoolView
 from ..pool.session import PooledSessionView
 from .client import Client, Session, Turn
 from .facade import Closable, Facade, Reader, blocking, entering, reading
+from .submitting import submitting
 
 
 class Outcomes(Reader[pool.Outcome]):
@@ -19,6 +20,7 @@ class PooledSession(Facade, PooledSessionView):
     lease = entering(pool.PooledSession.lease, Session._of)
     stream = entering(pool.PooledSession.stream, Turn)
     prompt = blocking(pool.PooledSession.prompt)
+    submit = submitting(pool.PooledSession.prompt)
     cancel = blocking(pool.PooledSession.cancel)
     close = blocking(pool.PooledSession.close)
 

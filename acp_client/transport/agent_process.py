@@ -6,6 +6,7 @@ move the bytes of stdin and stdout.
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import IO
 
 import trio
@@ -24,6 +25,7 @@ from ..process.pipes import Pipe, ThreadPipe
 from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree, signal_name
 from .base import Transport
+from .stderr import Stderr, StderrLines
 
 _SHOWN_CHARACTERS = 2000
 
@@ -51,11 +53,10 @@ class AgentProcess(Transport):
         self.secrets = secrets_in(self.environment)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
-        self._stderr_tail = bytearray()
+        self._stderr = Stderr(partial(setattr, self, "stderr_mark"))
         self.stderr_mark = 0
         """How many bytes the agent has written to stderr."""
-        self._shown_stderr: str | None = None
-        self._stderr_ended = trio.Event()
+        self._shown_stderr = 0, ""
         self._stdout_ended = trio.Event()
         self._exit_wait = trio.CancelScope()
         self._stopped_by_us = False
@@ -77,14 +78,11 @@ class AgentProcess(Transport):
 
     def stderr_since(self, mark: int) -> str:
         """The part of `stderr` that came after `stderr_mark` had this value."""
-        count = self.stderr_mark - mark
-        tail = bytes(self._stderr_tail[-count:]) if count else b""
-        if self._stderr_tail[: -len(tail)][-1:] != b"\n" and len(tail) < self.stderr_mark:
-            # The cut may have left the second part of a secret, which masking would not know.
-            encoded = (secret.encode(errors="replace") for secret in self.secrets)
-            parts = (secret[start:] for secret in encoded for start in range(1, len(secret)))
-            tail = tail[max((len(part) for part in parts if tail.startswith(part)), default=0) :]
-        return mask(tail.decode(errors="replace"), self.secrets)
+        return self._stderr.since(mark, self.secrets)
+
+    def pass_stderr_to(self, lines: StderrLines) -> None:
+        """Call it before `start`."""
+        self._stderr.lines = lines
 
     def describe(self) -> str:
         code = self.returncode
@@ -100,11 +98,13 @@ class AgentProcess(Transport):
             state = f"exited with code 0x{code:08X}"
         else:
             state = f"exited with code {code}"
-        if self._shown_stderr is None:  # kept, since thousands of calls may time out together
+        self._stderr.catch_up()
+        # Kept, since thousands of calls may time out together.
+        if self._shown_stderr[0] != (mark := self.stderr_mark):
             text = mask(printable(self.stderr), self.secrets).strip()
             lines = text[-_SHOWN_CHARACTERS:].splitlines()[-20:]
-            self._shown_stderr = "".join(f"\n  {line}" for line in lines)
-        ending = self._shown_stderr
+            self._shown_stderr = mark, "".join(f"\n  {line}" for line in lines)
+        ending = self._shown_stderr[1]
         return f"The agent {state}." + (f" The end of its stderr:{ending}" if ending else "")
 
     @trio.lowlevel.enable_ki_protection
@@ -116,9 +116,8 @@ class AgentProcess(Transport):
         self._tree = ProcessTree(limits, self.sandbox)
         popen = await self._tree.start(self.argv, self.cwd, self.environment)
         assert popen.stdin and popen.stdout and popen.stderr
-        stderr = Pipe(popen.stderr)
-        self._pipes = (*self._attach(popen.stdin, popen.stdout), stderr)
-        tasks.start_soon(self._keep_stderr, stderr)
+        self._pipes = self._attach(popen.stdin, popen.stdout)
+        self._stderr.start(Pipe(popen.stderr), tasks, limits.stderr_bytes)
         tasks.start_soon(self._watch, self._tree)
 
     def close_input(self) -> None:
@@ -141,8 +140,12 @@ class AgentProcess(Transport):
             )
             if self._pipes:
                 with trio.move_on_after(self._limits.drain_seconds):
-                    await self._stderr_ended.wait()
+                    await self._stderr.ended.wait()
+                self._stderr.finish()
+                with trio.move_on_after(self._limits.exit_status_seconds):
+                    await self._stderr.passed_on.wait()
         finally:
+            self._stderr.finish()
             for pipe in self._pipes:
                 pipe.close()
 
@@ -168,16 +171,6 @@ class AgentProcess(Transport):
             self._stdout_ended.set()
             self._exit_wait.deadline = trio.current_time() + self._limits.exit_status_seconds
 
-    async def _keep_stderr(self, pipe: Pipe) -> None:
-        try:
-            while data := await pipe.receive():
-                self._stderr_tail += data
-                self.stderr_mark += len(data)
-                self._shown_stderr = None
-                del self._stderr_tail[: -self._limits.stderr_bytes]
-        finally:
-            self._stderr_ended.set()
-
     async def _watch(self, tree: ProcessTree) -> None:
         with self._exit_wait:
             await tree.wait()
@@ -186,5 +179,5 @@ class AgentProcess(Transport):
             return
         with trio.move_on_after(self._limits.drain_seconds):
             await self._drain_stdout()
-            await self._stderr_ended.wait()
+            await self._stderr.ended.wait()
         self._end(AgentExited(self.describe(), tree.returncode, self.stderr))

@@ -144,6 +144,11 @@ def change(state, dialect, decoders, chance):
             lambda: [state.close_question(question, outcome) for question in state.questions],
             lambda: state.history.refuse("Write", "edit", key),
             lambda: state.set_title(key),
+            lambda: (
+                state.close("Crashed", crashed=True, interrupted=True),
+                state.end_turn(None),
+                state.reopen(SessionState(SMALL)),
+            ),
             lambda: state.set_legacy_model(key),
             lambda: state.set_config_value(chance.choice(["mode", "model"]), key, []),
             lambda: state.set_activity(None),

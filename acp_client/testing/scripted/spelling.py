@@ -15,6 +15,13 @@ _FEATURES: tuple[Feature, ...] = (
     *("system_prompt", "system_prompt_override", "image", "audio", "embedded_context"),
     *("mcp_stdio", "mcp_http", "mcp_sse", "auth_status", "logout"),
 )
+_IF_SCRIPTED: dict[str, Feature] = {
+    "_session/steering": "steer",
+    "session/archive": "archive",
+    "session/fork": "fork",
+    "session/options": "options",
+}
+"""Features that it does not have by itself, by the method whose steps supply them."""
 _FLAGS_IN_V1 = ("load", "image", "audio", "embedded_context", "mcp_http", "mcp_sse")
 _CATEGORIES = ("mode", "model", "thought_level")
 
@@ -34,14 +41,16 @@ def initialize_result(script: Script, version: int) -> Raw:
         absent.add("system_prompt_override")
     if version == 2:
         absent.add("mcp_sse")
-    for feature in _FEATURES:
+    scripted = [feature for method, feature in _IF_SCRIPTED.items() if method in script.methods]
+    for feature in (*_FEATURES, *scripted):
         path = PATHS[feature][version - 1]
         if feature not in absent and path != ALWAYS:
             *parents, last = path.split(".")
             holder = result
             for key in parents:
                 holder = holder.setdefault(key, {})
-            holder.setdefault(last, True if version == 1 and feature in _FLAGS_IN_V1 else {})
+            is_flag = feature == "steer" or (version == 1 and feature in _FLAGS_IN_V1)
+            holder.setdefault(last, True if is_flag else {})
     return result
 
 
