@@ -147,6 +147,15 @@ class Turn(_Feed["SessionUpdate"]):
         is_plain = len(prompt.params) == 1 and prompt.size < _SURELY_SENDABLE
         return is_plain and not (self._entered or core.turn or core.closed or core.stuck)
 
+    async def _fill_ahead(self) -> None:
+        """Wait for the first news. Nobody has asked yet, so take it only if the turn is over."""
+        backlog = self._backlog
+        while not (backlog.gathered or backlog.ended):
+            await backlog.wait()
+        if backlog.ended and backlog.error is None:
+            backlog.take()
+            self._is_over = True
+
     @leaves
     async def _leave(self) -> None:
         self._call.abandon()

@@ -30,6 +30,8 @@ class Flow:
             await waiter.wait()
         finally:
             self._parked -= 1
+            if self.lagging:
+                self.reconsider()
 
     def caught_up(self, consumer: object) -> None:
         self.lagging.discard(consumer)

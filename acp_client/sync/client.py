@@ -25,9 +25,9 @@ class Turn(Reader["SessionUpdate"]):
     def __enter__(self) -> Self:
         if self._loop.inherited or not self._inner._can_begin_at_once():
             return super().__enter__()
-        # One job sends the prompt and fetches the first batch, and entering does not wait for it:
-        # that halves the cost of a short turn. If another thread gets in between, the first read
-        # waits or raises instead.
+        # One job sends the prompt and waits for the answer to start, and entering does not wait
+        # for it: that halves the cost of a short turn. If another thread gets in between, the
+        # first read waits or raises instead.
         try:
             self._first = AwaitedJob(self._loop, self._begin)
             self._first.start()
@@ -38,7 +38,7 @@ class Turn(Reader["SessionUpdate"]):
 
     async def _begin(self) -> None:
         await self._inner.__aenter__()
-        await self._inner._fill()
+        await self._inner._fill_ahead()
 
     def _fetch(self) -> None:
         if (first := self._first) is None or not self._loop.can_block() or self._loop.inherited:
