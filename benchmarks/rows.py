@@ -71,7 +71,7 @@ _PERMISSIONS = _race(
     "permissions", "{} permission requests", w.permissions, 3_000, (3, 1.4), (2, 1)
 )
 _ASYNC_PERMISSIONS = partial(w.permissions, handler="async")
-_WEBSOCKET, _HTTP = (partial(w.remote_chunks, scheme=scheme) for scheme in ("ws", "http"))
+_WS, _HTTP = (partial(w.remote_chunks, scheme=scheme) for scheme in ("ws", "http"))
 _NON_ASCII = partial(w.chunks, language=w.WORLD)
 _GLOB = partial(w.search, method="glob", pattern="**/test_*.py")
 _GREP = partial(w.search, method="grep", pattern=r"TODO: \w+")
@@ -96,8 +96,10 @@ ROWS = [
     attrs.evolve(
         _race("start", "launch to the end of a first turn", w.chunks, 1, (5, 1.5)), from_launch=True
     ),
-    _race("websocket", "{} chunks over a WebSocket", _WEBSOCKET, 20_000, (2, 2)),
-    _race("http", "{} chunks over HTTP", _HTTP, 20_000, (2, 2)),
+    attrs.evolve(
+        _race("websocket", "{} chunks over a WebSocket", _WS, 20_000, (2, 2)), most_runs=3
+    ),
+    attrs.evolve(_race("http", "{} chunks over HTTP", _HTTP, 20_000, (2, 2)), most_runs=3),
     _race("real", "{} updates of real agents", w.real_traffic, 20_000),
     _race("non-ascii", "{} chunks that are not ASCII", _NON_ASCII, 20_000),
     _race("one-by-one", "{} chunks, one write each", w.chunks_one_by_one, 20_000),

@@ -1,5 +1,6 @@
 """Changes an input's values and lines, since changing its bytes seldom gets past the parser."""
 
+import contextlib
 import json
 import math
 import random
@@ -42,8 +43,9 @@ class Mutator:
         self._lines = sorted({line for seed in seeds for line in self._split(seed)})
         values: dict[object, set[str]] = {}
         for line in self._lines:
-            for container, key in _places(self._parse(line)):
-                values.setdefault(key, set()).add(json.dumps(container[key]))
+            with contextlib.suppress(ValueError):  # a line of prose
+                for container, key in _places(self._parse(line)):
+                    values.setdefault(key, set()).add(json.dumps(container[key]))
         self._values = {key: sorted(found) for key, found in values.items()}
         self._keys = [key for key in values if isinstance(key, str)]
 
