@@ -169,6 +169,16 @@ async def test_a_loaded_session_has_its_tools(real):
     assert heard == ["kiwi", "kiwi"]
 
 
+async def test_a_restarted_session_has_its_tools(real):
+    heard = []
+    async with real.open() as client:
+        session = await client.new_session(tools=[speller(heard)])
+        await session.prompt(CALL)
+        await client.restart()
+        assert (await session.prompt(CALL)).refused == []
+    assert heard == ["kiwi", "kiwi"]
+
+
 async def test_an_agent_in_a_sandbox_reaches_its_tools(real):
     heard = []
     async with real.open(sandbox=Sandbox(write=[real.workspace])) as client:

@@ -416,6 +416,18 @@ def test_a_refused_session_leaves_nothing_listening():
             assert stub.wait(20) == 1
 
 
+def test_a_restart_closes_the_old_server_and_opens_another():
+    agent = ScriptedAgent()
+    with sync.open_client(agent.argv()) as client:
+        client.new_session(tools=[spell]).prompt("Hello")
+        client.restart()
+        with stub_of(agent) as stub:
+            assert stub.wait(20) == 1
+        with stub_of(agent, "session/resume") as stub:
+            send(stub, 1, "tools/call", name="spell", arguments={"word": "ab"})
+            assert receive(stub)["result"]["content"][0]["text"] == "a-b"
+
+
 def test_a_pooled_session_has_its_tools_on_the_next_agent():
     agent = ScriptedAgent([Say("Hello")], prompts={"crash": [Crash()]})
     with sync.open_pool(agent.transport, backoff_ms=0) as pool:
