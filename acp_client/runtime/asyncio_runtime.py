@@ -82,13 +82,22 @@ class _OwnTask(scheduler.Task):
 
 
 class _Task:
-    def __init__(self, task: asyncio.Task[object]) -> None:
-        self._task = task
+    """Its work always begins, even if it is cancelled first, and so can clean up after itself."""
+
+    task: asyncio.Task[None]
+    has_begun = _is_cancelled = False
+
+    async def run(self, work: Work[object]) -> None:
+        self.has_begun = True
+        if self._is_cancelled:
+            self.task.cancel()
+        await work()
 
     def cancel(self) -> None:
-        # One round later, so that the work has begun and can clean up after itself.
-        with suppress(RuntimeError):  # its loop has closed
-            self._task.get_loop().call_soon(self._task.cancel)
+        self._is_cancelled = True
+        if self.has_begun:
+            with suppress(RuntimeError):  # its loop has closed
+                self.task.cancel()
 
 
 class AsyncioRuntime(OffTrio):
@@ -111,18 +120,21 @@ class AsyncioRuntime(OffTrio):
     def spawn(
         self, work: Work[object], context: Context | None = None, done: Callback | None = None
     ) -> Handle:
-        async def run() -> None:
-            try:
-                await work()
-            finally:
-                self._tasks.discard(task)
-                if done is not None:
-                    done()
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not handle.has_begun:  # by someone who cancels all tasks
+                self.spawn(work, context, done).cancel()
+            elif done is not None:
+                done()
 
+        handle = _Task()
         # Not `create_task`: an eager task factory would run the work inside this call.
-        task = asyncio.Task(run(), loop=self._loop, name="acp_client", context=context)
+        task = asyncio.Task(handle.run(work), loop=self._loop, name="acp_client", context=context)
+        # So an answer is reported a round later, behind any cancel that came before it.
+        task.add_done_callback(ended)
         self._tasks.add(task)
-        return _Task(task)
+        handle.task = task
+        return handle
 
     def spawn_own(
         self, work: Work[object], context: Context | None = None, done: Callback | None = None
@@ -155,7 +167,7 @@ class AsyncioRuntime(OffTrio):
             (loop.remove_writer if writing else loop.remove_reader)(fd)
 
     def is_home(self) -> bool:
-        return _running_loop() is self._loop
+        return _running_loop() is self._loop and not self.inherited
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()

@@ -101,11 +101,11 @@ class OffTrio(Runtime):
     """A loop that leaves to the trio thread what is written for trio."""
 
     def __init__(self) -> None:
-        self._pid = os.getpid()
+        self._pid, self._first_thread = os.getpid(), _thread
 
     @property
     def inherited(self) -> bool:  # type: ignore[override]
-        return self._pid != os.getpid()
+        return self._first_thread is not _thread
 
     @property
     def is_exiting(self) -> bool:  # type: ignore[override]

@@ -1,11 +1,21 @@
 import asyncio
+import contextlib
 import contextvars
 import functools
+import threading
 import time
 
 import pytest
 
-from acp_client import AgentExited, ConnectionClosed, Rules, aio, allow_reads, sign_in_here
+from acp_client import (
+    AgentExited,
+    ConnectionClosed,
+    Rules,
+    aio,
+    allow_all,
+    allow_reads,
+    sign_in_here,
+)
 from acp_client.testing import (
     AskPermission,
     CallTool,
@@ -16,7 +26,9 @@ from acp_client.testing import (
     Say,
     ScriptedAgent,
     Stall,
+    WriteFile,
 )
+from fixtures.systems import WINE
 from fixtures.threads import our_threads
 
 ASK = AskPermission(allowed=[Say("allowed")], refused=[Say("refused")])
@@ -25,7 +37,8 @@ ASK = AskPermission(allowed=[Say("allowed")], refused=[Say("refused")])
 def on_asyncio(test):
     @functools.wraps(test)
     def run(**fixtures):
-        asyncio.run(test(**fixtures), debug=True)
+        # Under Wine, debug mode takes minutes to look at the file of each frame.
+        asyncio.run(test(**fixtures), debug=not WINE)
 
     return run
 
@@ -261,3 +274,91 @@ def test_a_pool_outlives_the_loop_that_opened_it(lean):
     assert asyncio.run(pool.prompt("hello")).text == "hello"
     assert pool.restarts == 0
     asyncio.run(pool.aclose())
+
+
+def test_a_turn_outlives_the_loop_of_another_thread_that_it_began_on(lean):
+    async def host(is_hosting, has_begun):
+        await session.cancel()
+        is_hosting.set()
+        await asyncio.to_thread(has_begun.wait, 10)
+
+    async def guest():
+        is_hosting, has_begun = threading.Event(), threading.Event()
+        thread = threading.Thread(target=asyncio.run, args=[host(is_hosting, has_begun)])
+        thread.start()
+        is_hosting.wait(10)
+        async with asyncio.timeout(10), session.updates() as updates:
+            turn = asyncio.create_task(session.prompt("stall"))
+            await anext(updates)
+            has_begun.set()
+            await asyncio.to_thread(thread.join)
+            assert not turn.done()
+            await session.cancel()
+            return await turn
+
+    client = asyncio.run(aio.connect(lean))
+    session = asyncio.run(client.new_session())
+    result = asyncio.run(guest())
+    asyncio.run(client.aclose())
+    assert (result.text, result.stop_reason) == ("stall", "cancelled")
+
+
+def test_a_pool_closes_though_its_loops_were_dropped_or_their_tasks_cancelled(lean):
+    def run(work):
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
+            return loop.run_until_complete(work)
+
+    async def prompt_and_cancel_the_rest():
+        result = await pool.prompt("hi")
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        return result
+
+    pool = run(aio.connect_pool(lean))
+    assert run(prompt_and_cancel_the_rest()).text == "hi"
+    run(pool.aclose())
+    assert pool.clients == []
+
+
+@on_asyncio
+async def test_a_review_that_ends_just_after_a_cancel_writes_nothing(tmp_path):
+    class Editor:
+        def read_text(self, path):
+            return None
+
+        async def write_text(self, path, text):
+            asked.set()
+            await answered.wait()
+            return False  # leave it to the disk
+
+    asked, answered = asyncio.Event(), asyncio.Event()
+    agent = ScriptedAgent([WriteFile("late", "text")]).transport()
+    async with aio.open_client(agent, files=Editor(), permissions=allow_all) as client:
+        turn = asyncio.create_task((await client.new_session(tmp_path)).prompt("go"))
+        await asked.wait()
+        turn.cancel()
+        answered.set()
+        for _ in range(4):
+            await asyncio.sleep(0)
+            time.sleep(0.02)
+    assert list(tmp_path.iterdir()) == []
+
+
+@on_asyncio
+async def test_a_request_is_answered_though_its_task_is_cancelled_before_it_begins():
+    def cancel_the_rest():
+        for task in asyncio.all_tasks() - {me}:
+            task.cancel()
+
+    def tap(direction, line):
+        if b"request_permission" in line:
+            asyncio.get_running_loop().call_soon(cancel_the_rest)
+
+    async def dialog(request):
+        await asyncio.Event().wait()
+
+    me, agent = asyncio.current_task(), ScriptedAgent([ASK])
+    async with aio.open_client(agent.transport(), permissions=dialog) as client:
+        client.add_tap(tap)
+        await (await client.new_session()).prompt("go", deadline_ms=30_000)
+    assert agent.answers("session/request_permission") == [{"outcome": {"outcome": "cancelled"}}]

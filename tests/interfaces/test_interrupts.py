@@ -3,16 +3,16 @@
 import gc
 import random
 import signal
-import sys
 import threading
 
 import pytest
 
 from acp_client import ConnectionClosed, sync
 from acp_client.testing import Flood, ScriptedAgent
+from fixtures.systems import needs_signals
 
 pytestmark = [
-    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
+    needs_signals,
     pytest.mark.timeout(method="thread"),  # these tests have SIGALRM to themselves
 ]
 

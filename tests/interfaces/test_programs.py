@@ -9,7 +9,9 @@ import time
 import psutil
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and fork")
+from fixtures.systems import posix_only
+
+pytestmark = posix_only("signals and fork")
 
 HEAD = "import asyncio, os, sys, threading\nfrom acp_client import *\nAGENT = sys.argv[1:]\n"
 INTERRUPTED = {
@@ -89,3 +91,58 @@ def test_a_forked_child_opens_its_own_agent_and_leaves_its_parents_alone(lean):
             print(session.prompt("parent").text)
     """
     assert output(start(code, lean)) == ["refused", "child", "parent"]
+
+
+ENDINGS = {
+    "generator": """
+        def updates():
+            with sync.open_client(AGENT) as client, client.new_session().stream("stall") as turn:
+                yield from turn
+        next(unfinished := updates())
+    """,
+    "busy pool": """
+        import contextlib, logging
+        logging.basicConfig()
+        pool, has_worked = sync.connect_pool(AGENT), threading.Event()
+        def work():
+            while True:
+                with contextlib.suppress(AcpError):
+                    pool.prompt("hi")
+                has_worked.set()
+        threading.Thread(target=work, daemon=True).start()
+        has_worked.wait()
+    """,
+    "signal in a read": """
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        async def main():
+            async with aio.open_client(AGENT) as client:
+                client.add_tap(lambda way, _: way == "in" and signal.raise_signal(signal.SIGTERM))
+                await client.new_session()
+        asyncio.run(main())
+    """,
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_program_ends_quietly(lean, ending):
+    assert output(start(ENDINGS[ending], lean)) == []
+
+
+def test_a_forked_child_cannot_use_its_parents_agent_on_its_parents_loop(lean):
+    code = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        run = asyncio.new_event_loop().run_until_complete
+        session = run(run(aio.connect(AGENT)).new_session())
+        if not (child := os.fork()):
+            try:
+                run(session.prompt("child", deadline_ms=5_000))
+            except ConnectionClosed:
+                print("refused", flush=True)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        print(run(session.prompt("parent")).text)
+    """
+    assert output(start(code, lean)) == ["refused", "parent"]

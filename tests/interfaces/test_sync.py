@@ -2,7 +2,6 @@ import asyncio
 import contextvars
 import pickle
 import queue
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -39,6 +38,7 @@ from acp_client.testing import (
     WaitFor,
     WriteFile,
 )
+from fixtures.systems import posix_only
 from fixtures.threads import our_threads
 
 ASK = AskPermission(allowed=[Say("allowed")], refused=[Say("refused")])
@@ -279,7 +279,7 @@ def test_a_run_and_its_result_pickle(lean):
     assert pickle.loads(pickle.dumps(function(lean, "hello", **options))).text == "hello"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="patches the POSIX event loop")
+@posix_only("the selector loop")
 def test_a_thread_that_cannot_run_trio_fails_its_caller(monkeypatch, lean):
     def exhausted(*args, **kwargs):
         raise OSError("Too many open files")
