@@ -125,6 +125,7 @@ ROWS = [
         most_runs=1,
     ),
     Row("events", "{} chunks, as events", f.events, 100_000, small=1_000, baseline=_CHUNKS),
+    Row("restart", "a restart, then a turn in each of {} sessions", f.restart, 50, small=1),
     Row("tool", "{} tool calls", f.tool_calls, 1_000, small=1),
     Row("tool-acp", "{} tool calls over the connection", _OVER_ACP, 1_000, small=1),
     _linear("tool-large", "10 tool results of {} bytes", f.large_tool_results, 10**7, INTERFACES),

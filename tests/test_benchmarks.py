@@ -11,10 +11,12 @@ from benchmarks.chart import chart
 from benchmarks.measure import Result, Sample, WrongResult, command, run_once
 from benchmarks.rows import ROWS
 from benchmarks.soak.orders import Order, Outcome, faults_in_turn
+from fixtures.systems import posix_only
 
 BY_NAME = {row.name: row for row in ROWS}
 
 
+@posix_only("the benchmarks' agent")
 @pytest.mark.parametrize(
     ("name", "client", "count"),
     [
@@ -30,6 +32,7 @@ def test_our_client_reports_every_update(name, client, count, tmp_path):
     run_once(command(client), work)  # raises unless the count and checksum agree
 
 
+@posix_only("the benchmarks' agent")
 def test_a_run_with_the_wrong_content_does_not_count(tmp_path):
     work = BY_NAME["turns"].build(tmp_path, 3)
     with pytest.raises(WrongResult, match=f"saw 3 items with checksum {work.checksum},"):

@@ -128,7 +128,7 @@ class Lane:
             for _ in range(_TRIES_TO_RECOVER):
                 if await self._call(episode, "pool.prompt", partial(holder.prompt, prompt)):
                     return
-        elif not kept or not hasattr(holder, "restart"):
+        elif not kept:
             return
         else:
             await self._restart(episode, holder)
@@ -137,8 +137,6 @@ class Lane:
         self._ledger.blame(episode.label, ["it did not recover"])
 
     async def _restart(self, episode: Episode, client: Any) -> None:
-        if not hasattr(client, "restart"):
-            return
         episode.harmed = True
         self._ledger.note("restarts")
         await self._call(episode, "restart", client.restart)
@@ -182,9 +180,10 @@ class Lane:
         for number in episode.turns_left:
             order = Order.draw(chance, f"{self.name}-{number}", episode.stormy, offered)
             outcome = await self._take_turn(episode, session, order)
-            if order.feature == "edit" and outcome.result and chance.random() < _REVERTED_SHARE:
+            changes = outcome.result and outcome.result.changes
+            if changes and order.feature == "edit" and chance.random() < _REVERTED_SHARE:
                 self._ledger.note("reverts")
-                await self._check(episode, features.faults_in_reverting, outcome.result.changes)
+                await self._check(episode, features.faults_in_reverting, changes)
             failed = outcome.error is not None and episode.stormy
             if not self._pooled and (
                 order.fault == "restart" or (failed and chance.random() < 0.3)
