@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import logging
 import math
+import os
 from collections.abc import Awaitable, Callable, Set
 from contextvars import copy_context
 from functools import partial
@@ -31,6 +32,8 @@ _FULL_READ = 32 * KIB
 _FAIR_BATCH = 8 * KIB
 _LONG_RUN = 2 * MIB
 _WORTH_A_WAKE = KIB  # dispatching this much takes about as long as waking one consumer
+
+_in_a_burst: set[Driver] = set()
 
 
 class Driver:
@@ -153,11 +156,13 @@ class Driver:
             self._peer.receive(data)
         else:
             # A burst is thousands of objects with no cycle. Passes over them cost a fifth of it.
-            gc.disable()
             try:
+                _in_a_burst.add(self)
+                gc.disable()
                 self._peer.receive(data)
             finally:
                 gc.enable()
+                _in_a_burst.discard(self)
         return len(data)
 
     def _read_to_the_end(self) -> None:
@@ -300,3 +305,14 @@ def _run_length(wakes: int) -> int:
     every other task, so it goes on only while it is shorter than the consumers' own pass.
     """
     return min(wakes * _FAIR_BATCH, max(_LONG_RUN, wakes * _WORTH_A_WAKE))
+
+
+def _end_the_parents_bursts() -> None:
+    """The threads that would switch collection on again are not in a forked child."""
+    if _in_a_burst:
+        _in_a_burst.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_the_parents_bursts)

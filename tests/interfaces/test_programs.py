@@ -146,3 +146,26 @@ def test_a_forked_child_cannot_use_its_parents_agent_on_its_parents_loop(lean):
         print(run(session.prompt("parent")).text)
     """
     assert output(start(code, lean)) == ["refused", "parent"]
+
+
+def test_a_child_that_is_forked_during_a_burst_still_collects_garbage(lean):
+    code = """
+        import gc, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        is_reading, has_forked = threading.Event(), threading.Event()
+        def tap(direction, line):
+            if direction == "in" and len(line) > 40_000:
+                is_reading.set()
+                has_forked.wait()
+        with sync.open_client(AGENT) as client:
+            session = client.new_session()
+            client.add_tap(tap)
+            with session.stream("x" * 50_000):
+                is_reading.wait()
+                if not (child := os.fork()):
+                    print(gc.isenabled(), flush=True)
+                    os._exit(0)
+                has_forked.set()
+                os.waitpid(child, 0)
+    """
+    assert output(start(code, lean)) == ["True"]
