@@ -11,12 +11,15 @@ import pytest
 
 import acp_client
 from fixtures.processes import write_program
+from fixtures.systems import posix_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 STAND_IN = "from acp_client.testing.__main__ import main; main([])"
 EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
+    pytest.param(
+        code, id=f"{page.stem}-{number}", marks=[posix_only("the sandbox")] * ("Sandbox(" in code)
+    )
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]

@@ -60,8 +60,9 @@ def test_a_recording_whose_version_is_too_deep_to_print_is_refused(tmp_path):
         list(read_recording(path))
 
 
-def test_a_log_too_deep_to_write_is_read_or_refused(tmp_path):
-    (path := tmp_path / "log").write_bytes(lines(rpc({"method": "_deep", "params": DEEP})))
+@pytest.mark.parametrize("field", ["params", "id"])
+def test_a_log_too_deep_to_write_is_read_or_refused(tmp_path, field):
+    (path := tmp_path / "log").write_bytes(lines(rpc({"method": "_deep", field: DEEP})))
     try:
         assert len(list(read_recording(path))) == 1  # a later Python can recurse that far
     except RecordingError as error:

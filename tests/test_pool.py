@@ -42,6 +42,7 @@ from acp_client.testing import (
     StopReading,
 )
 from fixtures.remote_server import remote_server
+from fixtures.systems import needs_signals
 
 LEAN = [sys.executable, "-S", str(Path(__file__).parent / "interfaces" / "lean_agent.py")]
 PROMPTS = {
@@ -460,7 +461,7 @@ async def test_finished_prompts_are_not_kept():
         assert sessions() - before < 100
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+@needs_signals
 async def test_a_thousand_prompts_while_agents_are_killed_and_frozen(tmp_path):
     def held():
         ours = {t for t in threading.enumerate() if not t.name.startswith("Trio thread")}

@@ -17,10 +17,10 @@ from acp_client import AgentExited, RpcError, content, open_client
 from acp_client.base.text import mask
 from acp_client.recording import Record, Recorder, RecordingError, read_recording
 from acp_client.testing import Crash, Fail, Say, ScriptedAgent, SendBytes, Sleep
+from fixtures.systems import linux_only, needs_modes
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "recording-format-1.jsonl"
 SECRET = "s3cr3t-value"
-posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX modes and devices.")
 
 
 def record(path, *lines, **options):
@@ -96,7 +96,7 @@ def test_the_lines_of_one_read_share_a_time_and_come_back_one_by_one(tmp_path, o
     assert records == list(zip([1, 1, 2, 2], lines, strict=True))
 
 
-@posix
+@needs_modes
 @pytest.mark.parametrize("append", [False, True])
 def test_only_the_owner_can_read_it_even_if_others_could_before(tmp_path, append):
     path = tmp_path / "old.jsonl"
@@ -108,7 +108,7 @@ def test_only_the_owner_can_read_it_even_if_others_could_before(tmp_path, append
     assert [each.t for each in records] == sorted(each.t for each in records)
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It needs a device that is full.")
+@linux_only
 async def test_a_full_disk_ends_the_recording_and_not_the_turn(caplog):
     mode = os.stat("/dev/full").st_mode
     async with open_client(ScriptedAgent([Say("hi")]).transport(), record="/dev/full") as client:

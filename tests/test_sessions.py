@@ -31,12 +31,14 @@ from acp_client.testing import (
 )
 from fixtures.peer import Outcome
 from fixtures.scripts import ask, client_of, text, update
+from fixtures.systems import needs_links
 
 versions = pytest.mark.parametrize("version", [1, 2])
 settle = trio.testing.wait_all_tasks_blocked
 
 
 @versions
+@needs_links
 async def test_set_up_sends_real_paths_servers_and_the_system_prompt(
     version, tmp_path, monkeypatch
 ):

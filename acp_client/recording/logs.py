@@ -44,8 +44,8 @@ def read_log(lines: Iterator[tuple[int, bytes]], name: str) -> Iterator[Record]:
     senders, clock, count = _Senders(), _Clock(), 0
     for label, message in found:
         count += 1
-        direction = senders.of(message, _NUMBER.sub("", _TIME.sub("", label)))
         try:
+            direction = senders.of(message, _NUMBER.sub("", _TIME.sub("", label)))
             raw = _encode(message)
         except RecursionError:
             raise RecordingError(f"Message {count} of {name} is nested too deeply.") from None
