@@ -39,6 +39,7 @@ class Agent(Hooks):
         self.auth_status: models.AuthStatusResponse | None = None
         self.on_close: list[Callable[[], object]] = []
         self.peer.reader.routes["session/update"] = self.sessions.deliver
+        self.peer.reader.run_routes["session/update"] = self.sessions.deliver_run
         self.peer.reader.routes["auth/status_update"] = self.note_auth_status
 
     async def initialize(self, version: int, offer: Offer) -> None:

@@ -18,6 +18,7 @@ from ..protocol.convert import decode_update
 from ..protocol.dialect import Ending, Raw
 from ..protocol.intake import chunks_in, fold_unstable
 from ..protocol.prompt import PreparedPrompt
+from ..rpc import runs
 from ..rpc.clock import Alarm
 from ..rpc.request import Request
 from ..state.session_state import Folder, SessionState
@@ -95,7 +96,7 @@ class Session:
         try:
             fold = self._folders[type(update)]
         except KeyError:
-            fold = self._folders[type(update)] = self.state.folder(type(update))
+            fold = self._folder(type(update))
         steers = fold(update, size)
         for subscriber in self.subscribers:
             subscriber.put(update, size)
@@ -105,6 +106,31 @@ class Session:
         watch.room -= size
         if watch.room < 0:
             self._report(self, "overflow")
+
+    def deliver_run(self, raw: Any, texts: list[str], size: int) -> bool:
+        """Take chunks that differ only in their text, if plain. The state gets them as one."""
+        match raw:
+            case {
+                "sessionUpdate": "agent_message_chunk" | "agent_thought_chunk" as tag,
+                "content": {"type": "text", "text": runs.SLOT, **more} as block,
+            } if not (more or self._half or "_meta" in raw):
+                decode = self._decoders[tag]
+            case _:
+                return False
+        block["text"] = "".join(texts)
+        try:
+            whole = decode(raw)
+        except Exception:
+            return False
+        self._folder(type(whole))(whole, size)
+        for block["text"] in texts if self.subscribers else ():
+            update = decode(raw)
+            for subscriber in self.subscribers:
+                subscriber.put(update, size)
+        self._history.watch.room -= size * len(texts)
+        if self._history.watch.room < 0:
+            self._report(self, "overflow")
+        return True
 
     def mend(self, update: Any) -> None:
         """Take an update that has lone surrogates, before they are replaced."""
@@ -301,6 +327,11 @@ class Session:
         self.state, self._history = state, state.history
         self._decoders = self.counterpart.dialect.update_decoders(state)
         self._folders: dict[type, Folder] = {}
+
+    def _folder(self, kind: type) -> Folder:
+        if kind not in self._folders:
+            self._folders[kind] = self.state.folder(kind)
+        return self._folders[kind]
 
     def _follow(self, turn: Turn) -> None:
         phase = turn.phase

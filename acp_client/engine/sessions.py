@@ -66,6 +66,10 @@ class Sessions:
         else:
             session.deliver(update, size)
 
+    def deliver_run(self, params: Any, texts: list[str], size: int) -> bool:
+        session = self.open.get(session_id_of(params) or "")
+        return session is not None and session.deliver_run(params.get("update"), texts, size)
+
     def find(self, params: Any) -> Session | None:
         """Return the session that `params` name, making one if it may be one being set up."""
         session_id = session_id_of(params)

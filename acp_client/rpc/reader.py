@@ -9,7 +9,8 @@ from __future__ import annotations
 import logging
 import re
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
 from typing import Any
 
 from orjson import JSONDecodeError, loads
@@ -18,6 +19,7 @@ from ..base.text import excerpt
 from ..errors import INVALID_REQUEST, RpcError
 from .incoming import Incoming
 from .outgoing import Outgoing
+from .runs import as_run
 from .timer import Timer
 
 logger = logging.getLogger("acp_client")
@@ -25,6 +27,11 @@ logger = logging.getLogger("acp_client")
 Route = Callable[[Any, int], None]
 """Takes a notification's params and its size on the wire. It must neither block nor raise."""
 
+RunRoute = Callable[[Any, list[str], int], bool]
+"""Takes a run's params, texts and mean size. If it returns False, they come one by one."""
+
+_SHORTEST_RUN = 16
+_LONGEST_RUN = 256
 _RECENT = 5
 _LOUD_NOISE = 10  # lines that are warned of; the rest go to the debug log
 _KINDS = [re.compile(rb'"%s"\s*:\s*"([\w$/.-]{1,60})"' % k) for k in (b"sessionUpdate", b"method")]
@@ -41,6 +48,7 @@ class Reader:
         mend: Callable[[dict[str, Any]], None],
     ) -> None:
         self.routes: dict[str, Route] = {}
+        self.run_routes: dict[str, RunRoute] = {}
         self._outgoing = outgoing
         self._incoming = incoming
         self._clock = timer.clock
@@ -57,6 +65,7 @@ class Reader:
         """Pass over what is left of the read that is being dispatched."""
         self._is_closed = True
         self.routes.clear()
+        self.run_routes.clear()
 
     def describe(self) -> str:
         """Say what came lately, by kind and without content."""
@@ -70,7 +79,7 @@ class Reader:
         routes, handlers = self.routes, self._incoming.handlers
         key_of, keys = self._key_of, self._keys if self._clock.selective else None
         heard = False
-        for line in lines:
+        for line in lines if len(lines) < _SHORTEST_RUN else chain.from_iterable(self._rest(lines)):
             try:
                 message = loads(line)
             except JSONDecodeError:
@@ -100,6 +109,28 @@ class Reader:
             while self._keys:
                 self._clock.heard_from(self._keys.pop(), now)
 
+    def _rest(self, lines: list[bytes]) -> Iterator[list[bytes]]:
+        """Dispatch the runs among `lines`, each in its turn, and yield the other lines."""
+        for start in range(0, len(lines), _LONGEST_RUN):
+            block = lines[start : start + _LONGEST_RUN]
+            if len(block) < _SHORTEST_RUN or not self._accept_run(block):
+                yield block
+
+    def _accept_run(self, lines: list[bytes]) -> bool:
+        match as_run(lines):
+            case {"jsonrpc": "2.0", "method": str(method), "params": params, **more}, texts if (
+                method in self.run_routes and not more and method not in self._incoming.handlers
+            ):
+                if self.run_routes[method](params, texts, sum(map(len, lines)) // len(lines)):
+                    self._hear(params)
+                    return True
+        return False
+
+    def _hear(self, params: Any) -> None:
+        self._heard = True
+        if self._clock.selective:
+            self._keys.add(self._key_of(params))
+
     def _accept(self, message: Any, line: bytes) -> None:
         incoming = self._incoming
         if self._is_closed:
@@ -117,10 +148,7 @@ class Reader:
             if "id" in message:
                 incoming.refuse(message["id"], RpcError(INVALID_REQUEST, "Bad method"))
             return self._skip(line.decode(errors="replace"))
-        params = message.get("params")
-        self._heard = True
-        if self._clock.selective:
-            self._keys.add(self._key_of(params))
+        self._hear(params := message.get("params"))
         route = self.routes.get(method)
         if "id" in message and (message["id"] is not None or route is None):
             return incoming.serve(message["id"], method, params)
