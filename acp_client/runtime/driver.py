@@ -59,6 +59,7 @@ class Driver:
         self._close: Callable[[ConnectionClosed | None], None] = lambda error: self.hang_up([])
         self._timer: Handle | None = None
         self._unsent: list[Frame] = []
+        self._crowd = 0  # the most consumers woken at once in this burst: threads straggle back
         self._released = trio.Event()
         self._starting = trio.CancelScope()
         readable, writable = partial(self._guard, self._read), partial(self._guard, self._write)
@@ -141,8 +142,9 @@ class Driver:
         flow = self._peer.flow
         flow.wakes = 0
         size = total = self._read_once()
-        while size >= _FULL_READ and total < _run_length(flow.wakes):
+        while size >= _FULL_READ and total < _run_length(max(flow.wakes, self._crowd)):
             total += (size := 0 if flow.lagging else self._read_once())
+        self._crowd = max(flow.wakes, self._crowd) if size >= _FULL_READ else 0
 
     def _read_once(self) -> int:
         if self._hung_up:

@@ -14,6 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -177,7 +178,8 @@ class ThreadRuntime(MailboxLoop, OffTrio):
         """Run a handler on this thread, and say whether the loop is still ours afterwards."""
         self._send_reports()
         if self._relief is None:
-            self._summon_relief()
+            with suppress(RuntimeError):  # with no thread to be had, the handler holds up the loop
+                self._summon_relief()
         self._holder = None
         self._baton.release()
         if not self._mail.empty():
