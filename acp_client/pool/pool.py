@@ -196,7 +196,7 @@ class Pool(PoolView, Closable):
         output: OutputSpec[Any],
         options: SessionOptions,
         outcome: Outcome,
-    ) -> TurnResult:
+    ) -> TurnResult[Any]:
         task = outcome.task
         options = options | task.options
         if task.mode:

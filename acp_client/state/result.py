@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .changes import Changes
     from .entries import ToolCallState
 
-    Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
+    Output = typing_extensions.TypeVar("Output", default=object, covariant=True)
 else:
     Output = TypeVar("Output", covariant=True)
 
