@@ -11,11 +11,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
 
 import orjson
 
 from ..base.limits import MIB
+from ..protocol.raw import Raw, obj
 
 _TOOLS = ("edit", "bash", "webfetch", "websearch")
 _FILES = ("opencode.json", "opencode.jsonc")
@@ -41,14 +41,14 @@ def asking_variables(environment: Mapping[str, str], saved: list[str]) -> dict[s
     """Return what to add to `environment`, given the texts of the config files. No I/O."""
     inline_text = environment.get("OPENCODE_CONFIG_CONTENT", "")
     inline, given = _parse(inline_text), _parse(environment.get("OPENCODE_PERMISSION", ""))
-    config: dict[str, Any] = {}
+    config: Raw = {}
     for layer in (*map(_parse, saved), inline):
         config = _merged(config, layer)
     shared = _rules(config, given)
-    own = _table(config.get("agent"))
-    subagents = ["explore", *(name for name in own if _table(own[name]).get("mode") == "subagent")]
+    own = obj(config.get("agent"))
+    subagents = ["explore", *(name for name in own if obj(own[name]).get("mode") == "subagent")]
     variables = {"OPENCODE_PERMISSION": orjson.dumps(given | _asking(subagents, shared)).decode()}
-    agents: dict[str, Any] = {}
+    agents: Raw = {}
     for name in dict.fromkeys(("plan", "general", "explore", *own)):
         rules = _rules(own.get(name), {})
         if name in ("general", *subagents):
@@ -79,23 +79,19 @@ def _config_paths(environment: Mapping[str, str], cwd: str) -> Iterator[str]:
     yield from (join(folder, name) for folder in folders for name in _FILES)
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str) -> Raw:
     """Read JSON that may have comments and trailing commas."""
     if not text:
         return {}
     for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[]}])"):
         text = re.sub(f"{_STRING}|{extra}", r"\1", text, flags=re.S)
     try:
-        return _table(orjson.loads(text))
+        return obj(orjson.loads(text))
     except orjson.JSONDecodeError:  # opencode says what is wrong with it
         return {}
 
 
-def _table(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _merged(under: dict[str, Any], over: dict[str, Any], depth: int = 8) -> dict[str, Any]:
+def _merged(under: Raw, over: Raw, depth: int = 8) -> Raw:
     result = under | over
     for key in over if depth else ():
         if isinstance(under.get(key), dict) and isinstance(over[key], dict):
@@ -103,17 +99,17 @@ def _merged(under: dict[str, Any], over: dict[str, Any], depth: int = 8) -> dict
     return result
 
 
-def _rules(config: object, over: dict[str, Any]) -> dict[str, Any]:
+def _rules(config: object, over: Raw) -> Raw:
     """Return the permissions of a config, or of one agent in it, with its older `tools` table."""
-    tools, rules = _table(_table(config).get("tools")), _table(config).get("permission")
+    tools, rules = obj(obj(config).get("tools")), obj(config).get("permission")
     older = {
         "edit" if tool in ("write", "patch") else tool: "allow" if is_on else "deny"
         for tool, is_on in tools.items()
     }
-    return _merged(older, _merged({"*": rules} if isinstance(rules, str) else _table(rules), over))
+    return _merged(older, _merged({"*": rules} if isinstance(rules, str) else obj(rules), over))
 
 
-def _asking(subagents: list[str], *layers: dict[str, Any]) -> dict[str, dict[str, str]]:
+def _asking(subagents: list[str], *layers: Raw) -> dict[str, dict[str, str]]:
     """Say what `layers` say, with "ask" wherever they do not deny, and leave only `subagents`."""
     # A key that the user has keeps its place in a merge. One that is new comes last, and wins.
     result = {
@@ -130,7 +126,7 @@ def _asking(subagents: list[str], *layers: dict[str, Any]) -> dict[str, dict[str
     return result
 
 
-def _patterns(tool: str, layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def _patterns(tool: str, layers: Iterable[Raw]) -> Raw:
     """Return the action for each pattern that `layers` have for a tool, the strongest last."""
     patterns = {"*": "allow"}
     for key, rule in (item for layer in layers for item in layer.items()):

@@ -19,6 +19,7 @@ import orjson
 
 from ..base.text import as_text, excerpt, printable
 from ..errors import ConfigError
+from ..protocol.raw import dig, obj
 from .download import FAILURES, cause_of, open_url
 from .entry import AgentEntry, is_url, read_entry, shown_url
 from .installed import NAME
@@ -70,18 +71,17 @@ def load_registry(source: str) -> Registry:
     except orjson.JSONDecodeError as error:
         advice = slip_in(text[error.pos :])
         raise ConfigError(f"The registry {where} is not valid JSON: {error}.{advice}") from None
-    agents = document.get("agents") if isinstance(document, dict) else None
+    agents = dig(document, "agents")
     if not isinstance(agents, list):
         raise ConfigError(f'The registry {where} has no "agents" list.')
     registry = Registry()
     installed = {launcher for launcher in _LAUNCHERS if shutil.which(launcher)}
     for number, agent in enumerate(agents, 1):
-        name = agent.get("id") if isinstance(agent, dict) else None
+        name = dig(agent, "id")
         if not isinstance(name, str) or not NAME.fullmatch(name):
             registry.unusable[f"#{number}"] = "Its id must be lower-case letters, digits and -."
         elif name not in registry.entries and name not in registry.unusable:
-            ways = agent.get("distribution")
-            ways = ways if isinstance(ways, dict) else {}
+            ways = obj(agent.get("distribution"))
             try:
                 registry.binaries[name] = _read_binary(name, agent.get("version"), ways)
                 otherwise = f"It ships as a binary. Get it with `acp-client install {name}`."
@@ -95,8 +95,8 @@ def load_registry(source: str) -> Registry:
 
 
 def _read_binary(name: str, version: object, ways: dict[str, Any]) -> Binary:
-    machine, builds = this_machine(), ways.get("binary")
-    build = builds.get(machine) if isinstance(builds, dict) else None
+    machine = this_machine()
+    build = obj(ways.get("binary")).get(machine)
     if not isinstance(build, dict):
         raise ValueError(
             f"It has no npx or uvx package, and no binary for {machine}. Install it yourself, and "

@@ -24,7 +24,7 @@ from ..errors import (
 )
 from ..protocol.dialect import Dialect, Raw, decode_optional
 from ..protocol.features import Feature
-from ..protocol.keys import session_id_of
+from ..protocol.raw import session_id_of
 from ..runtime.driver import Driver
 from ..transport.stdio import StdioTransport
 from .connection import BaseConnection, ConnectionView

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..base.runtime import Runtime
 from ..base.text import mask as mask_secrets
 from ..errors import RequestTimeout
-from ..protocol.keys import session_id_of
+from ..protocol.raw import session_id_of
 from ..rpc.peer import Hooks, Peer
 from ..runtime.driver import Driver
 from ..transport.agent_process import AgentProcess

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
+from ..protocol.raw import obj, string
 from ..recording import Record
 from .obstacles import blockers_of
 from .reports.evidence import Excerpter, field_of
@@ -13,7 +14,6 @@ from .reports.results import Evidence, Failure, Measures, ProbeResult, RuleResul
 from .rules import LEVELS, Level, Rule, Side, rules_for
 from .rules.turns import longest_gap
 from .traffic.fields import dotted
-from .traffic.raw import obj, string
 from .traffic.schemas import require_jsonschema
 from .traffic.transcript import Medium, Transcript
 

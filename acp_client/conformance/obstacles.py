@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..errors import AUTH_REQUIRED
+from ..protocol.raw import show, string, strings
 from .reports.results import ProbeResult
 from .rules import Side
-from .traffic.raw import show, string, strings
 from .traffic.transcript import Transcript
 
 

@@ -13,8 +13,8 @@ from ..base.limits import Limits
 from ..base.timeouts import Timeouts
 from ..errors import ConnectionClosed, RpcError
 from ..protocol.dialect import decode_optional
-from ..protocol.keys import session_id_of
 from ..protocol.negotiation import Offer, choose_dialect, initialize_params, may_retry_as_v1
+from ..protocol.raw import session_id_of
 from ..rpc.peer import Hooks, Observer, Peer
 from ..rpc.wire import Wire
 from ..state.entries import ToolCallState

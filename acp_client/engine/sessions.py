@@ -23,7 +23,7 @@ from ..errors import (
     SessionClosed,
     SessionStuck,
 )
-from ..protocol.keys import session_id_of
+from ..protocol.raw import session_id_of
 from .counterpart import Counterpart
 from .session import News, Session
 from .turn import RUNNING

@@ -16,6 +16,7 @@ from ..base.text import as_text
 from ..errors import NotSupported, ProtocolError
 from .convert import UPDATE_DECODERS, DecodeError, decode
 from .features import PATHS, Feature, is_advertised
+from .raw import Raw as Raw
 
 if TYPE_CHECKING:
     from ..models import AuthMethod, SessionConfigOption, SessionUpdate, ToolCallUpdate, Usage
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("acp_client")
 
 T = TypeVar("T")
-Raw = dict[str, Any]
 Setup = Literal["new", "load", "resume", "fork"]
 Decoders = Mapping[str, Callable[[Any], "SessionUpdate"]]
 

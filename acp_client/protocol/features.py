@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from .raw import dig
+
 Feature = Literal[
     "load",
     "resume",
@@ -73,7 +75,5 @@ PATHS: dict[Feature, tuple[str, str]] = {
 
 
 def is_advertised(result: object, path: str) -> bool:
-    for key in path.split("."):
-        result = result.get(key) if isinstance(result, dict) else None
-    # An empty object means yes.
-    return isinstance(result, dict) or bool(result)
+    found = dig(result, path)
+    return isinstance(found, dict) or bool(found)  # an empty object means yes

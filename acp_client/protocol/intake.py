@@ -10,6 +10,7 @@ from ..base.markers import UNSET
 from ..base.text import as_text
 from .convert import DecodeError, decode
 from .dialect import Dialect, Raw, decode_optional
+from .raw import dig, objects
 
 if TYPE_CHECKING:
     from ..state.session_state import SessionState
@@ -29,12 +30,12 @@ def fold_setup(state: SessionState, result: Raw, dialect: Dialect) -> None:
         commands := decode_optional(models.AvailableCommandsUpdate, result)
     ):
         state.set_commands(commands.available_commands)
-    if isinstance(legacy := result.get("models"), dict):
-        current, listed = legacy.get("currentModelId"), legacy.get("availableModels")
+    if isinstance(older := result.get("models"), dict):
+        current, listed = older.get("currentModelId"), older.get("availableModels")
         offered = {
             model["modelId"]: as_text(model.get("name", model["modelId"]))
-            for model in (listed if isinstance(listed, list) else ())
-            if isinstance(model, dict) and isinstance(model.get("modelId"), str)
+            for model in objects(listed)
+            if isinstance(model.get("modelId"), str)
         }
         state.set_legacy_model(current if isinstance(current, str) else None, offered)
 
@@ -51,7 +52,7 @@ def chunks_in(raw: Any) -> list[Raw]:
 
 def fold_unstable(state: SessionState, raw: Any) -> None:
     """Fold in an update that the stable models do not know, if the state has a place for it."""
-    tag = raw.get("sessionUpdate") if isinstance(raw, dict) else None
+    tag = dig(raw, "sessionUpdate")
     if tag not in ("prompt_suggestions_update", "cursor_update"):
         return
     from .unstable import models as unstable

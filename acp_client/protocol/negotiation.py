@@ -9,7 +9,6 @@ from ..base.version import __version__
 from ..errors import INVALID_PARAMS, INVALID_REQUEST, ProtocolError, RpcError
 from .dialect import Dialect, Raw
 
-VERSIONS = (1, 2)
 _UNSUPPORTED_VERSION = -32022
 
 

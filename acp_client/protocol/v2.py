@@ -14,6 +14,7 @@ from ..errors import INTERNAL_ERROR
 from ..state.entries import CLEARED
 from .convert import UPDATE_DECODERS, decode
 from .dialect import Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, TurnEnd
+from .raw import dig, obj, objects
 
 if TYPE_CHECKING:
     from ..models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate
@@ -52,8 +53,8 @@ def _renamed(items: Any, old: str, new: str) -> Any:
 
 def _options_in_v1_spelling(holder: Raw) -> Raw:
     options = _renamed(holder.get("configOptions"), "configId", "id")
-    for option in options if isinstance(options, list) else ():
-        if isinstance(option, dict) and "options" in option:
+    for option in objects(options):
+        if "options" in option:
             option["options"] = _renamed(option["options"], "groupId", "group")
     return {**holder, "configOptions": options}
 
@@ -147,7 +148,7 @@ class _TurnEndV2(TurnEnd):
 
     def _as_retry(self, is_known: Callable[[str], bool], produced: bool) -> Ending | None:
         """A key that the agent knows gets its first receipt again, and then nothing at all."""
-        message_id = self._receipt.get("messageId") if isinstance(self._receipt, dict) else None
+        message_id = dig(self._receipt, "messageId")
         if isinstance(message_id, str) and is_known(message_id):
             return Ending("duplicate", quiet_spells=1)
         if self._echoed or produced:
@@ -165,14 +166,11 @@ class DialectV2(Dialect):
 
     def _raw_auth_methods(self) -> Any:
         methods = _renamed(super()._raw_auth_methods(), "methodId", "id")
-        for method in methods if isinstance(methods, list) else ():
-            if isinstance(method, dict):
-                if method.get("type") == "agent":
-                    del method["type"]
-                if isinstance(pairs := method.get("env"), list):
-                    method["env"] = {
-                        str(p.get("name")): p.get("value") for p in pairs if isinstance(p, dict)
-                    }
+        for method in objects(methods):
+            if method.get("type") == "agent":
+                del method["type"]
+            if isinstance(pairs := method.get("env"), list):
+                method["env"] = {str(p.get("name")): p.get("value") for p in objects(pairs)}
         return methods
 
     def setup_request(self, setup: Setup, params: Raw) -> tuple[str, Raw]:
@@ -215,8 +213,7 @@ class DialectV2(Dialect):
         return {**params, "idempotencyKey": key}
 
     def permission_subject(self, params: Raw) -> ToolCallUpdate:
-        subject = params.get("subject")
-        subject = subject if isinstance(subject, dict) else {}
+        subject = obj(params.get("subject"))
         if subject.get("type") == "tool_call":
             return decode(models.ToolCallUpdate, _with_resets(subject.get("toolCall")))
         call = {"toolCallId": "", "title": params.get("title")}

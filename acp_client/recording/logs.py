@@ -17,11 +17,11 @@ from typing import Any
 
 import orjson
 
+from ..protocol.raw import Raw, dumps
 from .format import FORMAT, Direction, Record, RecordingError
 
 logger = logging.getLogger("acp_client")
 
-Raw = dict[str, Any]
 
 _AGENTS_METHOD = re.compile(
     r"\w+/(update|status_update|request_permission)$|(fs|elicitation)/|terminal/(?!cancel)"
@@ -46,7 +46,7 @@ def read_log(lines: Iterator[tuple[int, bytes]], name: str) -> Iterator[Record]:
         count += 1
         try:
             direction = senders.of(message, _NUMBER.sub("", _TIME.sub("", label)))
-            raw = _encode(message)
+            raw = dumps(message)
         except RecursionError:
             raise RecordingError(f"Message {count} of {name} is nested too deeply.") from None
         yield Record(clock.read(label), direction, message, raw)
@@ -54,13 +54,6 @@ def read_log(lines: Iterator[tuple[int, bytes]], name: str) -> Iterator[Record]:
         raise RecordingError(
             f"{name} is not a recording, nor a log with one JSON-RPC message a line in UTF-8."
         )
-
-
-def _encode(message: Raw) -> bytes:
-    try:
-        return orjson.dumps(message)
-    except TypeError:  # half a character, or a huge number
-        return json.dumps(message, separators=(",", ":")).encode()
 
 
 def _in_array(lines: Iterable[tuple[int, bytes]], name: str) -> Iterator[tuple[str, Raw]]:

@@ -6,36 +6,20 @@ A test agent must be free to break JSON-RPC and must feel backpressure, so it do
 
 from __future__ import annotations
 
-import json
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import orjson
 import trio
 
 from ..base.limits import Limits
 from ..errors import ConnectionClosed
+from ..protocol.raw import Raw, dumps
 from ..rpc.framing import LineSplitter
 from ..transport.base import Transport
 
-Raw = dict[str, Any]
 Stderr = Callable[[str], object]
 
 CANCEL_REQUEST = "$/cancel_request"
-
-
-def dumps(value: object) -> bytes:
-    """Return one line of JSON. Half a surrogate pair is escaped, as JavaScript does."""
-    try:
-        return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
-    except TypeError:
-        return json.dumps(value, separators=(",", ":")).encode() + b"\n"
-
-
-def loads(line: bytes) -> Any:
-    """Read a line of JSON, which may hold half a surrogate pair."""
-    return json.loads(line)
 
 
 class Wire:
@@ -72,7 +56,7 @@ class Wire:
         await trio.sleep_forever()
 
     def send(self, **fields: object) -> None:
-        self.write(dumps({"jsonrpc": "2.0", **fields}))
+        self.write(dumps({"jsonrpc": "2.0", **fields}) + b"\n")
 
     def refuse(self, request_id: object, code: int, message: str, data: object = None) -> None:
         self.send(id=request_id, error=error_body(code, message, data))

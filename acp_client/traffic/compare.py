@@ -18,8 +18,9 @@ import attrs
 import orjson
 
 from ..base.text import excerpt
+from ..protocol.raw import Raw, obj
 from .timeline import Step, Timeline
-from .wording import Raw, fields, words
+from .wording import words
 
 if TYPE_CHECKING:
     from ..conformance import Report
@@ -90,8 +91,8 @@ def _by_session(timeline: Timeline) -> dict[int, list[_Item]]:
     sessions: dict[int, list[_Item]] = {}
     folders: dict[str | None, str] = {}
     for step in timeline.steps:
-        messages = [fields(timeline.records[index].message) for index in step.lines]
-        cwd = fields(messages[0].get("params")).get("cwd")
+        messages = [obj(timeline.records[index].message) for index in step.lines]
+        cwd = obj(messages[0].get("params")).get("cwd")
         if step.sender == "client" and isinstance(cwd, str) and len(cwd) > len("C:\\"):
             folders[step.session] = cwd
         value = _general(_content(step, messages), folders.get(step.session, ""), _DEEPEST)
@@ -107,7 +108,7 @@ def _content(step: Step, messages: list[Raw]) -> Raw:
         return {"text": step.text}
     content: Raw = {}
     for message in messages:
-        update = fields(fields(message.get("params")).get("update"))
+        update = obj(obj(message.get("params")).get("update"))
         content |= update or {k: message[k] for k in ("params", "result", "error") if k in message}
     content.pop("sessionUpdate", None)
     return content

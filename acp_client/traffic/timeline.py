@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 import orjson
 
-from ..protocol.keys import session_id_of
+from ..protocol.raw import Raw, obj, session_id_of
 from ..recording import Direction, Masker, Record
 from . import wording
-from .wording import Raw, fields, words
+from .wording import words
 
 if TYPE_CHECKING:
     from ..conformance import Failure
@@ -153,8 +153,8 @@ class _Builder:
         self._session = _Session()
 
     def add(self, index: int, record: Record) -> Step:
-        self._record, message = record, fields(record.message)
-        method, params = message.get("method"), fields(message.get("params"))
+        self._record, message = record, obj(record.message)
+        method, params = message.get("method"), obj(message.get("params"))
         if method == "initialize":  # another connection
             self._sessions, self._asked = {}, {}
         if isinstance(method, str):
@@ -210,7 +210,7 @@ class _Builder:
 
     def _response(self, message: Raw) -> Step:
         asker: Direction = "out" if self._record.direction == "in" else "in"
-        error, result = message.get("error"), fields(message.get("result"))
+        error, result = message.get("error"), obj(message.get("result"))
         asked = self._asked.pop((asker, words([message.get("id")])), None)
         self._enter(asked[0].session if asked else None)
         if not asked:

@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import orjson
 
 from ..base.text import as_text
-
-Raw = dict[str, Any]
+from ..protocol.raw import Raw, items, obj
 
 _MAIN_FIELDS = ("path", "command", "message", "cwd", "modeId", "methodId", "terminalId", "title")
-
-
-def fields(value: object) -> Raw:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def words(value: object) -> str:
@@ -43,11 +32,11 @@ def counted(number: int, noun: str) -> str:
 
 def of_content(content: object) -> str:
     if isinstance(content, list):
-        return " ".join(of_content(fields(block)) for block in content)
-    block = fields(content)
+        return " ".join(of_content(obj(block)) for block in content)
+    block = obj(content)
     if block.get("type") == "text":
         return words(block.get("text"))
-    uri = block.get("uri") or fields(block.get("resource")).get("uri")
+    uri = block.get("uri") or obj(block.get("resource")).get("uri")
     return f"[{words(block.get('type'))} {words(uri)}".strip() + "]" if block else ""
 
 
@@ -57,7 +46,7 @@ def of_request(method: str, params: Raw) -> str:
     if method == "session/prompt":
         return of_content(params.get("prompt"))
     if method == "session/request_permission":
-        call = fields(params.get("toolCall") or fields(params.get("subject")).get("toolCall"))
+        call = obj(params.get("toolCall") or obj(params.get("subject")).get("toolCall"))
         return words(params.get("title") or call.get("title") or call.get("toolCallId"))
     if method == "session/set_config_option":
         return f"{words(params.get('configId'))} = {words(params.get('value'))}"
@@ -68,8 +57,8 @@ def of_request(method: str, params: Raw) -> str:
 def of_result(method: str, params: Raw, result: Raw) -> str:
     if method == "initialize":
         return _introduction(result)
-    if outcome := fields(result.get("outcome")):
-        offered = map(fields, items(params.get("options")))
+    if outcome := obj(result.get("outcome")):
+        offered = map(obj, items(params.get("options")))
         kinds = (o.get("kind") for o in offered if o.get("optionId") == outcome.get("optionId"))
         return words(next(kinds, None) or outcome.get("optionId") or outcome.get("outcome"))
     if result.get("exitCode") is not None:
@@ -79,26 +68,24 @@ def of_result(method: str, params: Raw, result: Raw) -> str:
 
 
 def of_error(error: object) -> str:
-    code, message, data = (words(fields(error).get(key)) for key in ("code", "message", "data"))
+    code, message, data = (words(obj(error).get(key)) for key in ("code", "message", "data"))
     return f"error {code}: {message or words(error)} {data}".strip()
 
 
 def of_update(update: Raw) -> str:
-    if entries := items(update.get("entries") or fields(update.get("plan")).get("entries")):
-        steps = map(fields, entries)
+    if entries := items(update.get("entries") or obj(update.get("plan")).get("entries")):
+        steps = map(obj, entries)
         return "; ".join(f"{words(s.get('content'))} ({words(s.get('status'))})" for s in steps)
     if commands := items(update.get("availableCommands")):
-        return ", ".join(words(fields(command).get("name")) for command in commands)
+        return ", ".join(words(obj(command).get("name")) for command in commands)
     if options := items(update.get("configOptions")):
-        pairs = (
-            (o.get("configId", o.get("id")), o.get("currentValue")) for o in map(fields, options)
-        )
+        pairs = ((o.get("configId", o.get("id")), o.get("currentValue")) for o in map(obj, options))
         return ", ".join(f"{words(name)} = {words(value)}" for name, value in pairs)
     shown = (key for key in update if key not in ("sessionUpdate", "_meta"))
     return ", ".join(f"{key} = {words(update[key])}" for key in shown)
 
 
 def _introduction(body: Raw) -> str:
-    info = fields(body.get("info") or body.get("clientInfo") or body.get("agentInfo"))
+    info = obj(body.get("info") or body.get("clientInfo") or body.get("agentInfo"))
     name = f"{words(info.get('name', 'unnamed'))} {words(info.get('version'))}".strip()
     return f"{name}, protocol {words(body.get('protocolVersion'))}"

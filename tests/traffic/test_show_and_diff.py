@@ -20,6 +20,11 @@ TRACES = Path(__file__).parents[2] / "fixtures" / "traces"
 TOOL = CallTool("Run the tests", kind="execute", ask=True, steps=[Sleep(30)])
 
 
+@pytest.fixture(autouse=True)
+def wide_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "160")
+
+
 def record(path, steps, version=1, prompt="Fix it"):
     async def slow_yes(request):
         await trio.sleep(7)

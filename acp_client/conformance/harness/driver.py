@@ -21,11 +21,11 @@ from ...base.limits import KIB, MIB, Limits
 from ...base.timeouts import Setting, Timeouts
 from ...base.version import __version__
 from ...errors import AcpError, ConnectionClosed
+from ...protocol.raw import Raw, string
 from ...rpc.framing import encode
 from ...transport.agent_process import AgentProcess
 from ..rules.base import Fault
 from ..traffic.events import CONNECTION_ENDED, Event, Exchange, Turn
-from ..traffic.raw import Json, string
 from ..traffic.transcript import Transcript
 from .settings import CheckOptions, Prompts
 from .stage import Stage
@@ -38,8 +38,8 @@ INFO = {"name": "acp-client-check", "version": __version__}
 
 MOST_LINES = 100_000
 _MOST_BYTES = 128 * MIB
-_ELICITATION: Json = {"elicitation": {"form": {}, "url": {}}}
-EVERYTHING: dict[int, Json] = {
+_ELICITATION: Raw = {"elicitation": {"form": {}, "url": {}}}
+EVERYTHING: dict[int, Raw] = {
     1: {
         "fs": {"readTextFile": True, "writeTextFile": True},
         "terminal": True,
@@ -146,7 +146,7 @@ class Driver:
         """Leave time for what should not come."""
         await trio.sleep(self.limits.replay_settle_seconds)
 
-    async def notify(self, method: str, params: Json) -> None:
+    async def notify(self, method: str, params: Raw) -> None:
         with _echoing():
             await self.connection.notify(method, params)
 
@@ -220,7 +220,7 @@ class Driver:
         """Send a custom request. Any response shows that the agent has read this far."""
         return await self.wait(await self.send(PING, params, purpose, self.setup.quick))
 
-    async def outlives(self, purpose: str, *inputs: bytes | tuple[str, Json]) -> None:
+    async def outlives(self, purpose: str, *inputs: bytes | tuple[str, Raw]) -> None:
         """Send odd lines or notifications, then a ping, which the agent may not live to get."""
         self._check_open()
         count = len(self.t.sent)
@@ -234,7 +234,7 @@ class Driver:
                 self.note(purpose, "The connection ended after this.")
             raise
 
-    def greeting(self, capabilities: Json | None = None) -> Json:
+    def greeting(self, capabilities: Raw | None = None) -> Raw:
         """Serve the capabilities, and return the `initialize` params that advertise them."""
         offered = EVERYTHING[self.version] if capabilities is None else capabilities
         self.stage.offer(offered, self.process.environment if self.process else None)
@@ -242,12 +242,12 @@ class Driver:
             return {"protocolVersion": 1, "clientInfo": INFO, "clientCapabilities": offered}
         return {"protocolVersion": 2, "info": INFO, "capabilities": offered}
 
-    async def hello(self, params: Json, purpose: str) -> Exchange:
+    async def hello(self, params: Raw, purpose: str) -> Exchange:
         startup = self.setup.timeouts.startup
         return await self.wait(await self.send("initialize", params, purpose, startup))
 
     async def initialize(
-        self, params: Json | None = None, purpose: str = "initialize.succeeds"
+        self, params: Raw | None = None, purpose: str = "initialize.succeeds"
     ) -> None:
         """Initialize, and sign in if the user asked for that."""
         call = await self.hello(params or self.greeting(), purpose)
@@ -266,7 +266,7 @@ class Driver:
         name = "authenticate" if self.version == 1 else "auth/login"
         await self.call(name, {"methodId": method}, purpose)
 
-    def setup_params(self, folder: Path | None = None, **extra: Any) -> Json:
+    def setup_params(self, folder: Path | None = None, **extra: Any) -> Raw:
         """An extra that is None takes its field out."""
         params = {"cwd": str(folder or self.folder), "mcpServers": [], **extra}
         return {key: value for key, value in params.items() if value is not None}
@@ -301,12 +301,12 @@ class Driver:
         (folder / INPUT_FILE).write_text("Hello from the conformance check.\n", "utf-8")
         return folder
 
-    def prompt_params(self, session: str, text: str, *blocks: Json, **extra: Any) -> Json:
+    def prompt_params(self, session: str, text: str, *blocks: Raw, **extra: Any) -> Raw:
         text = text.replace("{dir}", str(self.stage.folders.get(session, self.folder)))
         return {"sessionId": session, "prompt": [{"type": "text", "text": text}, *blocks], **extra}
 
     async def begin(
-        self, session: str, text: str, purpose: str = "step", *blocks: Json, **extra: Any
+        self, session: str, text: str, purpose: str = "step", *blocks: Raw, **extra: Any
     ) -> Turn:
         params = self.prompt_params(session, text, *blocks, **extra)
         await self.send("session/prompt", params, purpose, self.setup.timeouts.tool)
@@ -317,7 +317,7 @@ class Driver:
         return turn
 
     async def turn(
-        self, session: str, text: str, purpose: str = "step", *blocks: Json, **extra: Any
+        self, session: str, text: str, purpose: str = "step", *blocks: Raw, **extra: Any
     ) -> Turn:
         return await self.finish(await self.begin(session, text, purpose, *blocks, **extra))
 

@@ -22,10 +22,10 @@ from ...host.context import Host
 from ...host.files import FileService, LocalFiles
 from ...host.terminals import TerminalService
 from ...host.workspace import resolve
+from ...protocol.raw import Raw, dig, is_on, items, obj, objects, string, strings
 from ...runtime.trio_runtime import TrioRuntime
 from ..rules.elicitation import CREATE
 from ..rules.tools import PERMISSION, reports, subject_of
-from ..traffic.raw import Json, dig, is_on, items, obj, objects, string, strings
 from ..traffic.transcript import Transcript
 from .settings import CheckOptions
 from .tamper import Tampered
@@ -37,7 +37,7 @@ OUTPUT_FILE = "out.txt"
 _HARMLESS = re.compile(r"((/bin/|/usr/bin/)?(ba|z)?sh -l?c )?(echo [a-z]+|sleep \d)")
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _DISMISSED = {"action": "cancel"}
-_BLANKS: Json = {"string": "red", "number": 1, "integer": 1, "boolean": False, "array": []}
+_BLANKS: Raw = {"string": "red", "number": 1, "integer": 1, "boolean": False, "array": []}
 
 
 class Stage:
@@ -71,7 +71,7 @@ class Stage:
         """Whether the agent is waiting for us, and so owes no message."""
         return self._serving > 0
 
-    def offer(self, capabilities: Json, environment: dict[str, str] | None) -> None:
+    def offer(self, capabilities: Raw, environment: dict[str, str] | None) -> None:
         """Serve what `capabilities` advertise. Anything else gets -32601."""
         host = Host(TrioRuntime(), self._wire.limits)
         if capabilities.get("elicitation"):
@@ -137,11 +137,11 @@ class Stage:
 
         return guarded
 
-    async def _held(self, released: trio.Event, answer: Json) -> Json:
+    async def _held(self, released: trio.Event, answer: Raw) -> Raw:
         await released.wait()
         return answer
 
-    def _permit(self, raw: Any) -> Json | Awaitable[Json]:
+    def _permit(self, raw: Any) -> Raw | Awaitable[Raw]:
         params = obj(raw)
         session, paths, commands = string(params.get("sessionId")), *self._reach(params)
         folder = self.folders.get(session, self._folder)
@@ -168,10 +168,10 @@ class Stage:
                     return _selected(string(option.get("optionId")))
         return _CANCELLED
 
-    def _reach(self, params: Json) -> tuple[list[str], list[str]]:
+    def _reach(self, params: Raw) -> tuple[list[str], list[str]]:
         """Collect the paths and the commands that a tool call has named so far."""
         wanted = params.get("sessionId"), subject_of(params).get("toolCallId")
-        call: Json = {}
+        call: Raw = {}
         for event, body in reports(self._transcript):
             if (event.session, body.get("toolCallId")) == wanted:
                 call |= {key: value for key, value in body.items() if value is not None}
@@ -195,7 +195,7 @@ class Stage:
             return False
         return bool(paths or commands) and all(map(_HARMLESS.fullmatch, commands))
 
-    def _elicit(self, raw: Any) -> Json | Awaitable[Json]:
+    def _elicit(self, raw: Any) -> Raw | Awaitable[Raw]:
         params = obj(raw)
         if not self._transcript.client_offers(f"elicitation.{string(params.get('mode'))}"):
             raise RpcError(INVALID_PARAMS, "That mode was not advertised.")
@@ -210,11 +210,11 @@ class Stage:
         return {"action": actions.get(self.elicitation, "decline")}
 
 
-def _selected(option_id: str) -> Json:
+def _selected(option_id: str) -> Raw:
     return {"outcome": {"outcome": "selected", "optionId": option_id}}
 
 
-def _filled(field: Json) -> Any:
+def _filled(field: Raw) -> Any:
     choices = [
         field.get("default"),
         *items(field.get("enum")),

@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import trio
 
 from ...base.threads import poll
+from ...protocol.raw import Raw, show
 from ..harness.driver import Driver
 from ..traffic.events import Event
 from ..traffic.fields import holding
-from ..traffic.raw import Json, show
 from . import mcp_stub
 
 _HEADER = "X-Acp-Check-Key"
@@ -66,7 +66,7 @@ async def mcp(d: Driver) -> None:
     secret, log = secrets.token_hex(12), d.folder / "mcp.json"
     d.t.secrets.add(secret)
     keys: list[str | None] = []
-    stdio: Json = {"type": "stdio"} if d.version == 2 else {}
+    stdio: Raw = {"type": "stdio"} if d.version == 2 else {}
     stdio |= {
         "name": "check-stdio",
         "command": sys.executable,

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ...errors import METHOD_NOT_FOUND, NOT_FOUND
+from ...protocol.raw import strings
 from ..harness.driver import NO_SUCH, Driver
 from ..traffic.events import Exchange
-from ..traffic.raw import strings
 
 _MOST_PAGES = 20
 _SAVED_ID = "session-id"

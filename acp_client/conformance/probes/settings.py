@@ -7,15 +7,15 @@ from typing import Any
 
 from ...agents.asking import asking_mode
 from ...errors import NotSupported
+from ...protocol.raw import Raw, dig, objects, string, strings
 from ..harness.driver import NO_SUCH, Driver
 from ..rules.settings import option_id, option_lists, values_of
 from ..traffic.events import Exchange
-from ..traffic.raw import Json, dig, objects, string, strings
 
 _MOST_OPTIONS = 10
 
 
-def entry(d: Driver, name: str, value: object) -> Json:
+def entry(d: Driver, name: str, value: object) -> Raw:
     """Say that an option has a value, as this version does."""
     kind = (
         {"type": "boolean"} if isinstance(value, bool) else {"type": "id"} if d.version == 2 else {}
@@ -30,7 +30,7 @@ async def set_option(
     return await d.call("session/set_config_option", params, purpose)
 
 
-def safest_selects(result: Json) -> list[Json]:
+def safest_selects(result: Raw) -> list[Raw]:
     """A model can cost more and a mode can allow more, so they are the last choices."""
     selects = [
         o for o in objects(result.get("configOptions")) if o.get("currentValue") in values_of(o)

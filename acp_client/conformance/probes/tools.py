@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from pathlib import PurePath
 
+from ...protocol.raw import Raw, dig, is_absolute, is_inside, show, string, strings
 from ..harness.driver import INFO, INPUT_FILE, Driver
 from ..harness.stage import OUTPUT_FILE, Answer
 from ..rules.elicitation import CREATE
 from ..rules.subagents import child_states
 from ..rules.tools import FINAL, PERMISSION
 from ..traffic.events import TOOL_KINDS, Event, Turn
-from ..traffic.raw import Json, dig, is_absolute, is_inside, show, string, strings
 from .sessions import list_all, load
 from .settings import asking_session, show_options
 from .turns import remove_during, stop
@@ -110,7 +110,7 @@ async def partial(d: Driver) -> None:
     """Offer one of each pair of capabilities, which an agent may take for both."""
     files = {"fs": {"readTextFile": True}} if d.version == 1 else {}
     # An empty parent, or a null, advertises nothing.
-    hollow: Json = {"configOptions" if files else "commands": {}, "promptSuggestions": None}
+    hollow: Raw = {"configOptions" if files else "commands": {}, "promptSuggestions": None}
     await d.initialize(d.greeting({"elicitation": {"form": {}}, "session": hollow, **files}))
     session = await asking_session(d, d.workspace())
     for text in (d.prompts.tools, d.prompts.ask) if files else (d.prompts.ask,):

@@ -6,11 +6,11 @@ import secrets
 import wave
 from itertools import pairwise
 
+from ...protocol.raw import Raw
 from ..harness.driver import INPUT_FILE, NO_SUCH, Driver
 from ..rules.turns import RACE_SECONDS
 from ..traffic.events import OUTPUT_KINDS, Turn
 from ..traffic.fields import holding
-from ..traffic.raw import Json
 from .sessions import load
 
 _RED_SQUARE = (
@@ -55,7 +55,7 @@ async def prompts(d: Driver) -> None:
 async def content(d: Driver) -> None:
     session, text = await d.start(), d.prompts.text
     uri = (d.workspace() / INPUT_FILE).as_uri()
-    blocks: dict[str, Json] = {
+    blocks: dict[str, Raw] = {
         "embedded context": {"type": "resource", "resource": {"uri": uri, "text": "Hello."}},
         "image": {"type": "image", "mimeType": "image/png", "data": _RED_SQUARE},
         "audio": {"type": "audio", "mimeType": "audio/wav", "data": _silence()},
@@ -87,7 +87,7 @@ async def busy(d: Driver, session: str, purpose: str = "step") -> Turn:
     return turn
 
 
-async def stop(d: Driver, turn: Turn, **extra: Json) -> None:
+async def stop(d: Driver, turn: Turn, **extra: Raw) -> None:
     """Cancel a turn, and wait for a time that its chatter does not extend."""
     if turn.end is None:
         await d.notify("session/cancel", {"sessionId": turn.session, **extra})

@@ -1,8 +1,8 @@
 """Probes of archiving, forking and initial options, for agents that advertise them."""
 
+from ...protocol.raw import Raw, objects, show, string
 from ..harness.driver import NO_SUCH, Driver
 from ..rules.settings import current_values, option_id, values_of
-from ..traffic.raw import Json, objects, show, string
 from .sessions import close, list_all
 from .settings import entry, safest_selects, set_option
 from .turns import busy, remove_during
@@ -84,7 +84,7 @@ async def options(d: Driver) -> None:
             await set_option(d, session, name, value)  # the agent may keep the choice
 
 
-async def _compare(d: Driver, session: str, setup: Json, changed: str) -> None:
+async def _compare(d: Driver, session: str, setup: Raw, changed: str) -> None:
     """Set another option to what it is, which makes the agent show all of them again."""
     await d.settle()
     others = [o for o in objects(setup.get("configOptions")) if option_id(o) != changed]

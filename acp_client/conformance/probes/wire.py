@@ -4,9 +4,9 @@ from ...base.limits import KIB, MIB
 from ...base.timeouts import Setting
 from ...errors import INVALID_PARAMS
 from ...protocol import wire
+from ...protocol.raw import Raw
 from ..harness.driver import EVERYTHING, INFO, NO_SUCH, PING, Driver
 from ..rules.base import LINES
-from ..traffic.raw import Json
 from ..traffic.transcript import GATED_METHODS
 
 _PAUSE_SECONDS = 2
@@ -55,7 +55,7 @@ async def early(d: Driver) -> None:
     await d.initialize(purpose="step")
 
 
-def _valid_params(d: Driver, method: str) -> Json:
+def _valid_params(d: Driver, method: str) -> Raw:
     """Give what a method requires, so that only the method itself can be what is refused."""
     name = wire.definition(d.version, method, "params", True)
     required = wire.schema(d.version, True)["$defs"].get(name, {}).get("required", [])
@@ -69,7 +69,7 @@ async def errors(d: Driver) -> None:
     ghost = {"sessionId": NO_SUCH}
     calls = []
 
-    async def send(method: str, params: Json, rule: str, silence: Setting | None = None) -> None:
+    async def send(method: str, params: Raw, rule: str, silence: Setting | None = None) -> None:
         """Pause after each: a crash must not fail the next one, nor a silence skip it."""
         calls.append(call := await d.send(method, params, rule, silence))
         await d.until(lambda: call.response, _PAUSE_SECONDS)
@@ -92,7 +92,7 @@ async def errors(d: Driver) -> None:
 
 
 async def rpc(d: Driver) -> None:
-    later: Json = EVERYTHING[d.version] | {"notInventedYet": {}}
+    later: Raw = EVERYTHING[d.version] | {"notInventedYet": {}}
     await d.initialize(d.greeting(later), "initialize.unknown-capabilities")
     # Everything below relies on this, and so is not tried if it fails.
     await d.ping("extension.request-answered")

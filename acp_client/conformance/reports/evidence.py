@@ -8,12 +8,12 @@ from itertools import takewhile
 from typing import Literal
 
 from ...base.text import MASK, mask, printable
+from ...protocol.raw import show
 from ...recording import Masker
 from ..rules import Rule
 from ..traffic.credentials import IN_URL, KEY
 from ..traffic.events import Event
 from ..traffic.fields import Flaw, Path, dotted, span_of, walk
-from ..traffic.raw import show
 from ..traffic.transcript import Transcript
 from .results import Evidence, Line
 

@@ -22,9 +22,9 @@ from ...errors import (
     METHOD_NOT_FOUND,
     NOT_FOUND,
 )
+from ...protocol.raw import is_absolute, show
 from ..traffic.events import Event, Exchange
 from ..traffic.fields import Flaw, dotted
-from ..traffic.raw import is_absolute, show
 from ..traffic.schemas import Validated
 from ..traffic.transcript import Medium, Transcript
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS, NOT_FOUND
+from ...protocol.raw import Raw, dig, is_inside, items, objects, show, string, strings
 from ..traffic.events import HISTORY_KINDS, Event
-from ..traffic.raw import Json, dig, is_inside, items, objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Findings, not_refused, relative, repeated
 from .sessions import bad_time
@@ -15,12 +15,12 @@ delete = Area("delete", page="session-delete", needs="delete")
 title = Area("title", page="schema", needs="title")
 
 
-def listed(t: Transcript) -> list[tuple[Event, Json]]:
+def listed(t: Transcript) -> list[tuple[Event, Raw]]:
     calls = t.calls("session/list")
     return [(call.last, entry) for call in calls for entry in objects(call.result.get("sessions"))]
 
 
-def _listings(t: Transcript, purpose: str) -> list[Json] | None:
+def _listings(t: Transcript, purpose: str) -> list[Raw] | None:
     """Join the pages of a probe's listing, if it got to the last one."""
     pages = t.probed(purpose)
     if pages and pages[-1].ok and pages[-1].result.get("nextCursor") is None:

@@ -1,10 +1,10 @@
 """Initialization and sign-in."""
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS
+from ...protocol.raw import Raw, dig, objects, show, string, strings
 from ..traffic.credentials import KEY
 from ..traffic.events import Event
 from ..traffic.fields import Flaw, holding
-from ..traffic.raw import Json, dig, objects, show, string, strings
 from ..traffic.transcript import Transcript, body_version
 from .base import LINES, ORDERED, Area, Findings, not_accepted, not_refused, repeated
 
@@ -166,11 +166,11 @@ def lists_versions(t: Transcript) -> Findings:
             yield call.last, missing and Flaw(f"It lacks data.{key}.", "error", "data", key)
 
 
-def _methods(t: Transcript) -> list[Json]:
+def _methods(t: Transcript) -> list[Raw]:
     return objects(t.greeting.get("authMethods"))
 
 
-def _statuses(t: Transcript) -> list[tuple[Event, Json]]:
+def _statuses(t: Transcript) -> list[tuple[Event, Raw]]:
     answers = [(call.last, call.result) for call in t.calls("auth/status") if call.ok]
     return answers + [(event, event.params) for event in t.named("auth/status_update")]
 

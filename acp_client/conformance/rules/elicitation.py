@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import SplitResult, urlsplit
 
 from ...agents.entry import is_local_http
+from ...protocol.raw import Raw, items, obj, show, string, strings
 from ..traffic.credentials import IN_URL
 from ..traffic.events import Event
-from ..traffic.raw import Json, items, obj, show, string, strings
 from ..traffic.transcript import Transcript, id_key
 from .base import Area, Findings
 
@@ -21,7 +21,7 @@ def _in_mode(t: Transcript, mode: str) -> list[Event]:
     return [event for event in t.named(CREATE) if event.params.get("mode") == mode]
 
 
-def _fields(t: Transcript) -> Iterator[tuple[Event, str, Json]]:
+def _fields(t: Transcript) -> Iterator[tuple[Event, str, Raw]]:
     for event in _in_mode(t, "form"):
         for name, field in obj(obj(event.params.get("requestedSchema")).get("properties")).items():
             yield event, name, obj(field)

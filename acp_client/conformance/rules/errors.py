@@ -1,9 +1,9 @@
 """Error objects, and the right code for each refusal."""
 
 from ...errors import AUTH_REQUIRED, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, NOT_FOUND
+from ...protocol.raw import Raw, dig, obj, show, string
 from ..traffic.events import Event
 from ..traffic.fields import Flaw
-from ..traffic.raw import Json, dig, obj, show, string
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, not_refused
 from .rpc import responses
@@ -25,7 +25,7 @@ _CODES = {
 """For rules that any error satisfies, the code that the specification names."""
 
 
-def _errors(t: Transcript) -> list[tuple[Event, Json]]:
+def _errors(t: Transcript) -> list[tuple[Event, Raw]]:
     found = ((event, event.message.get("error")) for event in responses(t))
     return [(event, obj(body)) for event, body in found if body is not None]
 

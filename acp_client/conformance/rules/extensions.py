@@ -3,8 +3,8 @@
 import re
 
 from ...protocol import wire
+from ...protocol.raw import dig, obj, show, string
 from ..traffic.fields import Flaw, dotted, walk
-from ..traffic.raw import dig, obj, show, string
 from ..traffic.schemas import update_kinds
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, problem_in, validated

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ...errors import INVALID_PARAMS
+from ...protocol.raw import Raw, dig, obj, objects, show, string, strings
 from ..traffic.events import AGENT_KINDS, THOUGHT_KINDS, Event, Replay
-from ..traffic.raw import Json, dig, obj, objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import Area, Findings
 from .settings import command_lists
@@ -31,7 +31,7 @@ suggestion.gate(
 suggestion.shape("shape", f"`{_SUGGESTIONS}` matches", _SUGGESTIONS)
 
 
-def _suggested(t: Transcript) -> Iterator[tuple[Event, list[Json]]]:
+def _suggested(t: Transcript) -> Iterator[tuple[Event, list[Raw]]]:
     for event in t.updates(_SUGGESTIONS):
         for each in objects(event.update.get("suggestions")):
             yield event, objects(each.get("prompt"))

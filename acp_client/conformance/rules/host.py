@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ...protocol.raw import is_absolute, is_inside, items, show, string
 from ..traffic.events import Event, Exchange
-from ..traffic.raw import is_absolute, is_inside, items, show, string
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative
 from .tools import contents

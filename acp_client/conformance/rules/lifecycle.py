@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS, REQUEST_CANCELLED
+from ...protocol.raw import dig, objects, show, string, strings
 from ..traffic.events import AGENT_KINDS, TOOL_KINDS, USER_KINDS, Event, Turn
-from ..traffic.raw import dig, objects, show, string, strings
 from ..traffic.transcript import STOPPERS, Transcript, id_key
 from .base import ORDERED, Area, Findings, relative
 from .elicitation import CREATE

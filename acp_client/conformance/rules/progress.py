@@ -1,6 +1,6 @@
 """Plans, usage, notices and compaction."""
 
-from ..traffic.raw import dig, obj, objects, show, string, strings
+from ...protocol.raw import dig, obj, objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative
 

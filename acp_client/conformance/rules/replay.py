@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from ...errors import INVALID_PARAMS, NOT_FOUND
+from ...protocol.raw import show, string, strings
 from ..traffic.events import AGENT_KINDS, HISTORY_KINDS, TOOL_KINDS, USER_KINDS, Event, Replay, Turn
-from ..traffic.raw import show, string, strings
 from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Findings
 

@@ -8,9 +8,9 @@ from ...errors import (
     REQUEST_CANCELLED,
 )
 from ...protocol import wire
+from ...protocol.raw import show, string
 from ..traffic.events import Event
 from ..traffic.fields import Flaw
-from ..traffic.raw import show, string
 from ..traffic.transcript import STOPPERS, Transcript, id_key
 from .base import Area, Findings
 

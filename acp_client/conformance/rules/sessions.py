@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from ...protocol.raw import show, string
 from ..traffic.events import Event
-from ..traffic.raw import show, string
 from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Fault, Findings
 

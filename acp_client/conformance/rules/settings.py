@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ...errors import INVALID_PARAMS
+from ...protocol.raw import Raw, dig, obj, objects, show, string, strings
 from ..traffic.events import Event
 from ..traffic.fields import Flaw
-from ..traffic.raw import Json, dig, obj, objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Findings, repeated
 
@@ -17,31 +17,31 @@ SETUP = ("session/new", "session/load", "session/resume", "session/fork", "sessi
 _SET = "session/set_config_option"
 
 
-def option_id(option: Json) -> str:
+def option_id(option: Raw) -> str:
     return string(option.get("id", option.get("configId")))
 
 
-def values_of(option: Json) -> list[str]:
+def values_of(option: Raw) -> list[str]:
     """The values of a select, grouped or not."""
     entries = objects(option.get("options"))
     grouped = [value for group in entries for value in strings(group.get("options"), "value")]
     return strings(entries, "value") + grouped
 
 
-def current_values(body: Json) -> Json:
+def current_values(body: Raw) -> Raw:
     return {
         option_id(each): each.get("currentValue") for each in objects(body.get("configOptions"))
     }
 
 
-def _session_of(event: Event, body: Json) -> str:
+def _session_of(event: Event, body: Raw) -> str:
     """A fork's result is about the new session, and that of `session/options` about none."""
     if event.method == "session/options":
         return ""
     return (event.form == "response" and string(body.get("sessionId"))) or event.session
 
 
-def _lists(t: Transcript, key: str, kind: str) -> list[tuple[Event, str, list[Json]]]:
+def _lists(t: Transcript, key: str, kind: str) -> list[tuple[Event, str, list[Raw]]]:
     """Each list that results and updates gave under `key`, with its session, in order."""
     bodies = [(call.last, call.result) for call in t.calls(*SETUP, _SET)]
     bodies += [(event, event.update) for event in t.updates(kind)]
@@ -52,20 +52,20 @@ def _lists(t: Transcript, key: str, kind: str) -> list[tuple[Event, str, list[Js
     ]
 
 
-def option_lists(t: Transcript) -> list[tuple[Event, str, list[Json]]]:
+def option_lists(t: Transcript) -> list[tuple[Event, str, list[Raw]]]:
     return _lists(t, "configOptions", "config_option_update")
 
 
-def command_lists(t: Transcript) -> list[tuple[Event, str, list[Json]]]:
+def command_lists(t: Transcript) -> list[tuple[Event, str, list[Raw]]]:
     return _lists(t, "availableCommands", "available_commands_update")
 
 
-def _selects(t: Transcript) -> Iterator[tuple[Event, Json]]:
+def _selects(t: Transcript) -> Iterator[tuple[Event, Raw]]:
     for event, _, options in option_lists(t):
         yield from ((event, each) for each in options if each.get("type") == "select")
 
 
-def _modes(t: Transcript) -> Iterator[tuple[Event, Json, list[str]]]:
+def _modes(t: Transcript) -> Iterator[tuple[Event, Raw, list[str]]]:
     for call in t.calls(*SETUP):
         if modes := obj(call.result.get("modes")):
             yield call.last, modes, strings(modes.get("availableModes"), "id")
@@ -230,7 +230,7 @@ def refusal_changes_nothing(t: Transcript) -> Findings:
 def change_announced(t: Transcript) -> Findings:
     """A change is also sent as `config_option_update`, before its result. Other clients of the
     session learn of it that way."""
-    latest: dict[str, Json] = {}
+    latest: dict[str, Raw] = {}
     for event, session, options in option_lists(t):
         now = current_values({"configOptions": options})
         if event.method == _SET and session in latest:

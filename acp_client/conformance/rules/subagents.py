@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import pairwise, takewhile
 
 from ...errors import INVALID_PARAMS
+from ...protocol.raw import Raw, dig, items, objects, show, string
 from ..traffic.events import AGENT_KINDS, THOUGHT_KINDS, USER_KINDS, Event
-from ..traffic.raw import Json, dig, items, objects, show, string
 from ..traffic.transcript import Transcript
 from .base import ORDERED, Area, Fault, Findings, relative
 from .catalogue import listed
@@ -161,9 +161,9 @@ def announced_again_on_load(t: Transcript) -> Findings:
                     yield replay.call.last, child not in again and f"{show(child)} is missing."
 
 
-def _messages(t: Transcript) -> dict[tuple[str, str], tuple[Event, Json]]:
+def _messages(t: Transcript) -> dict[tuple[str, str], tuple[Event, Raw]]:
     """Each view of a message between sessions, with all its patches applied."""
-    views: dict[tuple[str, str], tuple[Event, Json]] = {}
+    views: dict[tuple[str, str], tuple[Event, Raw]] = {}
     for event in t.updates("session_message"):
         key = event.session, event.message_id
         views[key] = event, views.get(key, (event, {}))[1] | event.update

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from ...protocol.raw import Raw, dig, obj, objects, show, string, strings
 from ..traffic.events import TOOL_KINDS, Event, Exchange
-from ..traffic.raw import Json, dig, obj, objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import Area, Findings, relative, repeated
 
@@ -15,28 +15,28 @@ FINAL = ("completed", "failed", "cancelled")
 PERMISSION = "session/request_permission"
 
 
-def subject_of(params: Json) -> Json:
+def subject_of(params: Raw) -> Raw:
     """The tool call that a permission request is about."""
     return obj(params.get("toolCall") or dig(params, "subject.toolCall"))
 
 
-def reports(t: Transcript) -> list[tuple[Event, Json]]:
+def reports(t: Transcript) -> list[tuple[Event, Raw]]:
     """All that was said about tool calls, in updates and in permission requests, in order."""
     found = [(event, event.update) for event in t.updates(*TOOL_KINDS)]
     found += [(event, subject_of(event.params)) for event in t.named(PERMISSION)]
     return sorted((pair for pair in found if pair[1]), key=lambda pair: pair[0].index)
 
 
-def contents(t: Transcript, kind: str) -> Iterator[tuple[Event, Json]]:
+def contents(t: Transcript, kind: str) -> Iterator[tuple[Event, Raw]]:
     found = [(event, item) for event, body in reports(t) for item in objects(body.get("content"))]
     found += [(e, block) for e in t.updates("tool_call_content_chunk") for block in e.blocks]
     return ((event, item) for event, item in found if item.get("type") == kind)
 
 
-def _lives(t: Transcript) -> list[list[tuple[Event, Json]]]:
+def _lives(t: Transcript) -> list[list[tuple[Event, Raw]]]:
     """The live reports of each tool call. In v1, a `tool_call` begins a new life."""
-    lives: list[list[tuple[Event, Json]]] = []
-    current: dict[tuple[str, str], list[tuple[Event, Json]]] = {}
+    lives: list[list[tuple[Event, Raw]]] = []
+    current: dict[tuple[str, str], list[tuple[Event, Raw]]] = {}
     for event, body in reports(t):
         key = event.session, string(body.get("toolCallId"))
         if not event.replayed:
@@ -47,7 +47,7 @@ def _lives(t: Transcript) -> list[list[tuple[Event, Json]]]:
     return lives
 
 
-def _is_over(life: list[tuple[Event, Json]]) -> bool:
+def _is_over(life: list[tuple[Event, Raw]]) -> bool:
     return life[-1][1].get("status") in FINAL
 
 
@@ -141,7 +141,7 @@ def name_fixed(t: Transcript) -> Findings:
             yield event, name != names[0][1] and f"{show(names[0][1])} became {show(name)}."
 
 
-def _locations(t: Transcript) -> Iterator[tuple[Event, Json]]:
+def _locations(t: Transcript) -> Iterator[tuple[Event, Raw]]:
     return ((event, each) for event, body in reports(t) for each in objects(body.get("locations")))
 
 
@@ -201,7 +201,7 @@ def reported(t: Transcript) -> Findings:
             yield acts[0].request, hidden and "The turn has no tool call."
 
 
-def _options(t: Transcript) -> Iterator[tuple[Event, list[Json]]]:
+def _options(t: Transcript) -> Iterator[tuple[Event, list[Raw]]]:
     return ((event, objects(event.params.get("options"))) for event in t.named(PERMISSION))
 
 

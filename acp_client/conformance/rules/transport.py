@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from ...errors import INVALID_REQUEST
+from ...protocol.raw import dig
 from ..traffic.events import NOT_JSON, Event, parse
 from ..traffic.fields import holding
-from ..traffic.raw import dig
 from ..traffic.transcript import Transcript
 from .base import LINES, PROCESS, Area, Findings
 

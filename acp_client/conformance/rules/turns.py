@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from ...errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from ...protocol.raw import dig, show, string
 from ..traffic.events import AGENT_KINDS, OUTPUT_KINDS, THOUGHT_KINDS, USER_KINDS, Event, Turn
-from ..traffic.raw import dig, show, string
 from ..traffic.transcript import Transcript
 from .base import Area, Fault, Findings
 

@@ -1,7 +1,7 @@
 """Sessions that are archived, forked or set up with options. The schema marks these unstable."""
 
 from ...errors import INVALID_PARAMS, NOT_FOUND
-from ..traffic.raw import objects, show, string, strings
+from ...protocol.raw import objects, show, string, strings
 from ..traffic.transcript import Transcript
 from .base import Area, Findings
 from .settings import current_values

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import attrs
 import orjson
 
+from ...protocol.raw import Raw, dig, obj, objects, string
 from .fields import Flaw
-from .raw import Json, dig, obj, objects, string
 
 Form = Literal["request", "notification", "response", "junk"]
 
@@ -77,23 +77,23 @@ class Event:
     is_plain: bool = False
     """Whether it is an update with just the right members, as nearly all traffic is."""
     replayed: bool = False
-    kept: Json | None = None
+    kept: Raw | None = None
     """The parsed message. Chunks, which come by the million, are parsed again when needed."""
 
     @property
-    def message(self) -> Json:
+    def message(self) -> Raw:
         return obj(parse(self.line)[0]) if self.kept is None else self.kept
 
     @property
-    def params(self) -> Json:
+    def params(self) -> Raw:
         return obj(self.message.get("params"))
 
     @property
-    def update(self) -> Json:
+    def update(self) -> Raw:
         return obj(self.params.get("update"))
 
     @property
-    def blocks(self) -> list[Json]:
+    def blocks(self) -> list[Raw]:
         """The content blocks of a chunk or a whole message."""
         content = self.update.get("content")
         return [content] if type(content) is dict else objects(content)
@@ -121,11 +121,11 @@ class Exchange:
         return self.request.method
 
     @property
-    def params(self) -> Json:
+    def params(self) -> Raw:
         return self.request.params
 
     @property
-    def answer(self) -> Json:
+    def answer(self) -> Raw:
         return self.response.message if self.response else {}
 
     @property
@@ -133,7 +133,7 @@ class Exchange:
         return "result" in self.answer and self.answer.get("error") is None
 
     @property
-    def result(self) -> Json:
+    def result(self) -> Raw:
         return obj(self.answer.get("result"))
 
     @property

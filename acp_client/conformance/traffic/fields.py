@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from .raw import show
+from ...protocol.raw import show
 
 Path = tuple[str | int, ...]
 """The keys and positions that lead from a message to one of its values."""

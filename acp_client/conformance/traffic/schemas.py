@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ...errors import ConfigError
 from ...protocol import wire
+from ...protocol.raw import Raw, obj, show
 from .events import Event
 from .fields import Path
-from .raw import Json, obj, show
 from .transcript import Transcript, body_version
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Validated:
                     self.problems[event] = found
 
 
-def _own_version(hello: Json) -> tuple[int, Json]:
+def _own_version(hello: Raw) -> tuple[int, Raw]:
     """A client that does not know the agent's version yet may send the fields of both."""
     asked = hello.get("protocolVersion")
     version = 2 if type(asked) is int and asked >= 2 else 1
@@ -101,10 +101,10 @@ def _schema(version: int) -> _Schema:
 
 
 class _Schema:
-    def __init__(self, root: Json) -> None:
+    def __init__(self, root: Raw) -> None:
         from jsonschema import Draft202012Validator
 
-        self._definitions: Json = root["$defs"]
+        self._definitions: Raw = root["$defs"]
         self._validator = Draft202012Validator(root)
         self._validators: dict[int, Any] = {}
         self._answers: dict[Hashable, tuple[Problem, ...]] = {}
@@ -146,7 +146,7 @@ class _Schema:
             firsts.setdefault(self._shape(item, key, depth), position)
         return firsts
 
-    def _constrains_text(self, schema: Json) -> bool:
+    def _constrains_text(self, schema: Raw) -> bool:
         if "$ref" in schema:
             return self._constrains_text(self._target(schema))
         inner = [*schema.get("allOf", ()), *_branches(schema), obj(schema.get("items"))]
@@ -154,17 +154,17 @@ class _Schema:
             self._constrains_text(part) for part in inner if part
         )
 
-    def _target(self, schema: Json) -> Json:
+    def _target(self, schema: Raw) -> Raw:
         reference = schema["$ref"]
         if reference.startswith("#/$defs/"):
-            target: Json = self._definitions
+            target: Raw = self._definitions
             for key in reference.split("/")[2:]:
                 target = target[key]
             return target
         return {}
 
-    def _check(self, schemas: list[Json], value: Any, path: Path) -> Iterator[Problem]:
-        parts: list[Json] = []
+    def _check(self, schemas: list[Raw], value: Any, path: Path) -> Iterator[Problem]:
+        parts: list[Raw] = []
         for schema in schemas:
             if value is None and schema.get("x-deserialize-default-on-null"):
                 return
@@ -184,7 +184,7 @@ class _Schema:
         elif type(value) is dict:
             yield from self._check_fields(parts, value, path)
 
-    def _check_fields(self, parts: list[Json], value: Json, path: Path) -> Iterator[Problem]:
+    def _check_fields(self, parts: list[Raw], value: Raw, path: Path) -> Iterator[Problem]:
         rest = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
         closed = not rest and any("properties" in part for part in parts)
         closed &= not any("not" in part for part in parts)
@@ -196,7 +196,7 @@ class _Schema:
             elif closed and key != "_meta":
                 yield Problem("stray", inner, "is not a field of the protocol")
 
-    def _narrow(self, schema: Json, value: Any, path: Path, parts: list[Json]) -> Iterator[Problem]:
+    def _narrow(self, schema: Raw, value: Any, path: Path, parts: list[Raw]) -> Iterator[Problem]:
         """Add to `parts` each schema that applies to `value` itself."""
         parts.append(schema)
         inner = [self._target(schema)] if "$ref" in schema else []
@@ -209,7 +209,7 @@ class _Schema:
         for part in inner:
             yield from self._narrow(part, value, path, parts)
 
-    def _choose(self, branches: list[Json], value: Any, path: Path) -> tuple[Json, Problem | None]:
+    def _choose(self, branches: list[Raw], value: Any, path: Path) -> tuple[Raw, Problem | None]:
         named, rest, label, given = [], [], path, value
         for branch in branches:
             if "const" in branch:
@@ -230,7 +230,7 @@ class _Schema:
             choices = ", ".join(map(str, named[:8])) + (", ..." if len(named) > 8 else "")
             return {}, Problem("invalid", label, f"must be one of {choices}")
 
-        def faults(branch: Json) -> tuple[bool, int]:
+        def faults(branch: Raw) -> tuple[bool, int]:
             found = [p for p in self._check([branch], value, ()) if p.kind == "invalid"]
             return any(not p.path for p in found), len(found)
 
@@ -239,7 +239,7 @@ class _Schema:
             unlisted = Problem("unlisted", label, f"is {show(given)}, which the protocol lacks")
         return min(rest, key=faults) if len(rest) > 1 else rest[0], unlisted
 
-    def _errors(self, part: Json, value: Any) -> Iterator[ValidationError]:
+    def _errors(self, part: Raw, value: Any) -> Iterator[ValidationError]:
         if id(part) not in self._validators:
             local = {key: rule for key, rule in part.items() if key in _LOCAL}
             # Holding on to `part` keeps its id from being reused.
@@ -247,16 +247,16 @@ class _Schema:
         yield from self._validators[id(part)][1].iter_errors(value)
 
 
-def _branches(schema: Json) -> list[Json]:
+def _branches(schema: Raw) -> list[Raw]:
     return [*schema.get("oneOf", ()), *schema.get("anyOf", ())]
 
 
-def _tags(branch: Json) -> list[tuple[str, Any]]:
+def _tags(branch: Raw) -> list[tuple[str, Any]]:
     fields = branch.get("properties", {})
     return [(key, field["const"]) for key, field in fields.items() if "const" in obj(field)]
 
 
-def _fields(schema: Json) -> Iterator[tuple[str, Json]]:
+def _fields(schema: Raw) -> Iterator[tuple[str, Raw]]:
     for key, field in schema.get("properties", {}).items():
         yield key, obj(field)
     for part in (*schema.get("allOf", ()), *_branches(schema)):

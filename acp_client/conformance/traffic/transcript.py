@@ -12,8 +12,8 @@ from itertools import islice
 from sys import intern
 from typing import Any, Literal
 
+from ...protocol.raw import Raw, dig, is_on, obj, objects, show, string
 from .events import HISTORY_KINDS, Event, Exchange, Replay, Span, Turn, parse
-from .raw import Json, dig, is_on, obj, objects, show, string
 
 Medium = Literal["stdio", "memory", "websocket", "http", "recording"]
 
@@ -101,7 +101,7 @@ class Transcript:
         self._keys: dict[tuple[str, str], Exchange] = {}
 
     @property
-    def greeting(self) -> Json:
+    def greeting(self) -> Raw:
         """The `initialize` result."""
         return self.handshake.result if self.handshake else {}
 
@@ -112,7 +112,7 @@ class Transcript:
         path = _FEATURES[feature][self.version - 1]
         return not path or is_on(dig(self.greeting, f"{root}.{path}"))
 
-    def sign_in_methods(self) -> list[Json]:
+    def sign_in_methods(self) -> list[Raw]:
         """Those that the agent carries out itself."""
         methods = objects(self.greeting.get("authMethods"))
         return [method for method in methods if method.get("type") != "terminal"]
@@ -175,7 +175,7 @@ class Transcript:
         found = [each for method in methods for each in self._exchanges.get((inbound, method), ())]
         return sorted(found, key=lambda exchange: exchange.request.index)
 
-    def _add_call(self, event: Event, message: Json) -> None:
+    def _add_call(self, event: Event, message: Raw) -> None:
         params = obj(message.get("params"))
         event.method = intern(message["method"])
         event.session = intern(string(params.get("sessionId")))
@@ -220,7 +220,7 @@ class Transcript:
             self.replays.append(replay)
             self.sessions.setdefault(session, call)
 
-    def _note_cancel(self, event: Event, params: Json) -> None:
+    def _note_cancel(self, event: Event, params: Raw) -> None:
         stopped: list[Span | None] = []
         if event.method in STOPPERS:
             stopped += islice(self._open.get(event.session, ()), _MOST_OPEN)
@@ -232,7 +232,7 @@ class Transcript:
             if isinstance(turn, Turn) and turn.cancel is None:
                 turn.cancel = event
 
-    def _add_update(self, event: Event, update: Json) -> None:
+    def _add_update(self, event: Event, update: Raw) -> None:
         kind = event.kind = intern(string(update.get("sessionUpdate")))
         event.message_id = intern(string(update.get("messageId")))
         self._by_kind[kind].append(event)
@@ -253,7 +253,7 @@ class Transcript:
         elif kind == "state_update" and self.version == 2 and not event.replayed:
             self._add_state(event, update)
 
-    def _add_state(self, event: Event, update: Json) -> None:
+    def _add_state(self, event: Event, update: Raw) -> None:
         state, reason = update.get("state"), string(update.get("stopReason"))
         for turn in list(islice(self._open.get(event.session, ()), _MOST_OPEN)):
             if turn.queued and not turn.call.ok:
@@ -263,7 +263,7 @@ class Transcript:
             elif state == "idle" and (turn.active or (reason and turn.call.ok)):
                 self._end(turn, event, reason)
 
-    def _add_response(self, event: Event, message: Json) -> None:
+    def _add_response(self, event: Event, message: Raw) -> None:
         event.form = "response"
         key = (not event.inbound, id_key(message.get("id")))
         if not (waiting := self._pending.get(key)):
@@ -301,7 +301,7 @@ class Transcript:
             self._focus[turn.session] = next(iter(others))
 
 
-def body_version(greeting: Json) -> int:
+def body_version(greeting: Raw) -> int:
     """The version whose shape an `initialize` result has, whatever number it gives."""
     number = greeting.get("protocolVersion")
     looks_old = "info" not in greeting and greeting.keys() & {"agentCapabilities", "agentInfo"}

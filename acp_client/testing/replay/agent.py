@@ -9,6 +9,7 @@ may be in the recording alone, or come from the live client alone.
 from __future__ import annotations
 
 import itertools
+import json
 import logging
 import math
 import os
@@ -21,11 +22,11 @@ import trio
 from ...api.options import StrPath
 from ...base.text import excerpt
 from ...errors import INTERNAL_ERROR
-from ...protocol.keys import session_id_of
+from ...protocol.raw import Raw, dumps, session_id_of
 from ...recording import Record, RecordingError, read_recording
 from ...transport.base import Transport
 from ..hosting import InMemoryAgent, run_on_stdio
-from ..wire import CANCEL_REQUEST, Raw, Wire, dumps, error_body, loads
+from ..wire import CANCEL_REQUEST, Wire, error_body
 from .modes import Modes
 
 logger = logging.getLogger("acp_client")
@@ -105,7 +106,7 @@ class _Replay:
 
     async def _receive(self, line: bytes) -> None:
         try:
-            message = loads(line)
+            message = json.loads(line)
         except (ValueError, RecursionError):
             return
         if isinstance(message, dict):
@@ -154,7 +155,7 @@ class _Replay:
                     return
                 self._modes.note(live, rest.get("result"))
                 if live.get("id") != key:
-                    line = dumps({**rest, "id": live.get("id")})
+                    line = dumps({**rest, "id": live.get("id")}) + b"\n"
         for recorded, name in self._tool_servers.items():
             line = line.replace(recorded, name)
         self._wire.write(line)

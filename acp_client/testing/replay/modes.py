@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...protocol.keys import session_id_of
-from ..wire import Raw
+from ...protocol.raw import Raw, dig, items, session_id_of
 
 
 class Modes:
@@ -20,8 +19,7 @@ class Modes:
     def note(self, request: Raw, result: object = None) -> None:
         """Take in a request that was matched, and later the same with its result."""
         method, session_id = request["method"], session_id_of(request.get("params"))
-        options = result.get("configOptions") if isinstance(result, dict) else None
-        options = options if isinstance(options, list) else []
+        options = items(dig(result, "configOptions"))
         if method == "session/prompt":
             self._options.pop(session_id, None)
         elif method in ("session/new", "session/load", "session/resume", "session/fork"):

@@ -9,7 +9,8 @@ from typing import Any
 import trio
 
 from ...errors import REQUEST_CANCELLED
-from ..wire import Raw, error_body
+from ...protocol.raw import Raw
+from ..wire import error_body
 from .peer import Peer
 from .store import SavedSession
 

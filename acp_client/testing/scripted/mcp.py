@@ -15,7 +15,8 @@ from ...base.text import excerpt
 from ...base.threads import in_thread
 from ...base.version import __version__
 from ...errors import AcpError
-from ..wire import Raw, Stderr, dumps
+from ...protocol.raw import Raw, dumps
+from ..wire import Stderr
 
 _SECONDS = 10
 _GREETED = "notifications/initialized"

@@ -15,8 +15,9 @@ from ...errors import (
     RpcError,
 )
 from ...protocol.features import Feature
+from ...protocol.raw import Raw, strings
 from ..script.script import Steps
-from ..wire import CANCEL_REQUEST, Raw
+from ..wire import CANCEL_REQUEST
 from . import mcp, spelling
 from .job import Job
 from .store import SavedSession
@@ -42,8 +43,7 @@ def prepare(job: Job, is_scripted: bool) -> None:
     elif is_scripted and job.method == "session/new":
         job.attach(peer.store.create(str(params.get("cwd"))))
     if isinstance(blocks, list):
-        texts = [block.get("text") for block in blocks if isinstance(block, dict)]
-        job.values["prompt"] = "".join([text for text in texts if isinstance(text, str)])
+        job.values["prompt"] = "".join(strings(blocks, "text"))
 
 
 async def serve(job: Job) -> Steps | None:

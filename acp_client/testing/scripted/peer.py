@@ -8,8 +8,9 @@ from collections import Counter
 import trio
 
 from ...protocol.features import PATHS, Feature, is_advertised
+from ...protocol.raw import Raw
 from ..script.script import Script
-from ..wire import CANCEL_REQUEST, Raw, Wire
+from ..wire import CANCEL_REQUEST, Wire
 from . import spelling
 from .store import SavedSession, Store
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import trio
 
 from ...errors import RpcError
+from ...protocol.raw import Raw, obj
 from ..script import steps as s
-from ..wire import Raw
 from . import methods, spelling
 from .job import Job
 
@@ -146,8 +145,7 @@ def _present(**fields: object) -> Raw:
 
 def _note(job: Job, response: Raw) -> Raw:
     """Return a response's result, whose fields later steps can use. An error gives none."""
-    result = response.get("result")
-    result = result if isinstance(result, dict) else {}
+    result = obj(response.get("result"))
     job.values |= result
     return result
 
@@ -174,8 +172,8 @@ async def _is_allowed(job: Job, call: Raw, options: Mapping[str, str] | None) ->
     ]
     subject = spelling.permission_params(call, job.peer.version)
     result = await _ask_a_person(job, "session/request_permission", options=offered, **subject)
-    outcome: Any = result.get("outcome")
-    if not isinstance(outcome, dict) or outcome.get("outcome") != "selected":
+    outcome = obj(result.get("outcome"))
+    if outcome.get("outcome") != "selected":
         return False
     return kinds.get(str(outcome.get("optionId")), "").startswith("allow")
 

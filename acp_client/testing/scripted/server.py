@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import trio
 
 from ...errors import INVALID_REQUEST
-from ..wire import loads
 from . import methods
 from .job import Job
 from .peer import Peer
@@ -29,7 +29,7 @@ class Server:
     async def _receive(self, line: bytes) -> None:
         peer = self._peer
         try:
-            message: Any = loads(line)
+            message: Any = json.loads(line)
         except (ValueError, RecursionError):
             return peer.wire.refuse(None, _PARSE_ERROR, "Parse error")
         if not isinstance(message, dict):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...base.version import __version__
 from ...protocol.features import ALWAYS, PATHS, Feature
+from ...protocol.raw import Raw
 from ..script.script import Script
-from ..wire import Raw
 from .store import SavedSession
 
 AUTH_METHOD = "scripted"

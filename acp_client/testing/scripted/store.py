@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import json
 import os
 import shutil
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 import attrs
 
-from ..wire import Raw, dumps, loads
+from ...protocol.raw import Raw, dumps
 
 _SIBLINGS = "scripted-sessions-"
 
@@ -111,11 +112,12 @@ def folder_of_siblings() -> str | None:
 
 
 def _file_name(key: str) -> str:
-    return hashlib.sha256(dumps(key)).hexdigest()[:32]
+    # Users keep folders of sessions, so how a name is made must not change.
+    return hashlib.sha256(dumps(key) + b"\n").hexdigest()[:32]
 
 
 def _read(path: Path) -> SavedSession:
-    return SavedSession(**loads(path.read_bytes()))
+    return SavedSession(**json.loads(path.read_bytes()))
 
 
 @attrs.frozen
@@ -140,7 +142,7 @@ class Log:
             self._entries.append(entry)
         else:
             with self._path.open("ab", buffering=0) as file:
-                file.write(dumps([entry.version, entry.method, entry.message]))
+                file.write(dumps([entry.version, entry.method, entry.message]) + b"\n")
 
     def read(self) -> list[Received]:
         if self._path is not None and self._path.exists():
@@ -149,5 +151,5 @@ class Log:
                 for line in file:
                     if line.endswith(b"\n"):
                         self._offset += len(line)
-                        self._entries.append(Received(*loads(line)))
+                        self._entries.append(Received(*json.loads(line)))
         return list(self._entries)

@@ -9,14 +9,12 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 import orjson
 
 from ...errors import INTERNAL_ERROR
-
-Raw = dict[str, Any]
+from ...protocol.raw import Raw, dumps, obj, session_id_of
 
 may_matter = re.compile(rb'"(?:id"|s(?:ubagent|tate)_update")').search
 """Whether `Routes.received` may need to see any of some messages. Most need no parsing here."""
@@ -76,8 +74,8 @@ class Routes:
     def route(self, body: bytes) -> Post:
         """Queue an outgoing message in its lane."""
         message = parse(body)
-        method, params = message.get("method"), _object(message.get("params"))
-        session_id = _session_id(params)
+        method, params = message.get("method"), obj(message.get("params"))
+        session_id = session_id_of(params)
         if method is None:
             session_id = self._asked.pop(repr(message.get("id")), None)
         lane = self.connection if session_id is None else self._lane(session_id)
@@ -95,8 +93,8 @@ class Routes:
     def received(self, line: bytes) -> list[bytes]:
         """Learn from an incoming message, and return what to deliver for it."""
         message = parse(line)
-        params = _object(message.get("params"))
-        session_id = _session_id(params)
+        params = obj(message.get("params"))
+        session_id = session_id_of(params)
         before: list[bytes] = []
         if "method" not in message:
             if post := self._pending.get(_key(message.get("id"))):
@@ -110,7 +108,7 @@ class Routes:
         elif session_id is not None and "id" in message:
             self._asked[repr(message["id"])] = session_id
         elif session_id in self._sessions:
-            lane, update = self._sessions[session_id], _object(params.get("update"))
+            lane, update = self._sessions[session_id], obj(params.get("update"))
             if update.get("sessionUpdate") == "subagent_update":
                 self._child_updated(lane, update)
             elif update.get("sessionUpdate") == "state_update" and update.get("state") == "idle":
@@ -172,7 +170,7 @@ class Routes:
             self.tidy(member)
 
     def _answered(self, post: Post, response: Raw) -> None:
-        lane, result = post.lane, _object(response.get("result"))
+        lane, result = post.lane, obj(response.get("result"))
         self._pending.pop(_key(post.id), None)
         lane.pending.pop(_key(post.id), None)
         if _ends_turn(post, response):
@@ -180,21 +178,21 @@ class Routes:
         if response.get("error") is None:
             if post.method in _CLOSERS and lane is not self.connection:
                 self._close(lane)
-            elif (session_id := _session_id(result)) is not None:
+            elif (session_id := session_id_of(result)) is not None:
                 self._open(session_id)
             elif post.method in _OPENERS:
                 lane.is_open = True
         self.tidy(lane)
 
     def _child_updated(self, parent: Lane, update: Raw) -> None:
-        if (child_id := _session_id(update)) is None:
+        if (child_id := session_id_of(update)) is None:
             return
         known = self._sessions.get(child_id)
         if known is not None and known.is_open and known.parent is not parent:
             return
         child = self._open(child_id)
         child.parent = parent
-        if state := _object(update.get("state")).get("state"):
+        if state := obj(update.get("state")).get("state"):
             self._resting.pop(child, None)
             if state not in _BUSY:
                 self._resting[child] = None
@@ -207,45 +205,32 @@ class Routes:
 def parse(line: bytes) -> Raw:
     """Return the object in `line`, or an empty one. What is wrong with it is said further up."""
     try:
-        return _object(orjson.loads(line))
+        return obj(orjson.loads(line))
     except orjson.JSONDecodeError:
         try:
-            return _object(json.loads(line.decode("utf-8-sig", "replace")))
+            return obj(json.loads(line.decode("utf-8-sig", "replace")))
         except (ValueError, RecursionError):
             return {}
 
 
 def error_response(post: Post, why: str) -> bytes:
     error = {"code": INTERNAL_ERROR, "message": why}
-    return _encode({"jsonrpc": "2.0", "id": post.id, "error": error})
+    return dumps({"jsonrpc": "2.0", "id": post.id, "error": error})
 
 
 def cancel_notification(lane: Lane) -> bytes:
     params = {"sessionId": lane.session_id}
-    return _encode({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
+    return dumps({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
 
 
 def _state_update(lane: Lane, **fields: object) -> bytes:
     params = {"sessionId": lane.session_id, "update": {"sessionUpdate": "state_update", **fields}}
-    return _encode({"jsonrpc": "2.0", "method": "session/update", "params": params})
+    return dumps({"jsonrpc": "2.0", "method": "session/update", "params": params})
 
 
 def _ends_turn(post: Post, response: Raw) -> bool:
-    result = _object(response.get("result"))
+    result = obj(response.get("result"))
     return post.method == PROMPT and ("stopReason" in result or "messageId" not in result)
-
-
-def _encode(message: Raw) -> bytes:
-    return json.dumps(message).encode()  # unlike orjson, it takes any id that `parse` gave
-
-
-def _object(value: object) -> Raw:
-    return value if isinstance(value, dict) else {}
-
-
-def _session_id(holder: Raw) -> str | None:
-    session_id = holder.get("sessionId")
-    return session_id if isinstance(session_id, str) else None
 
 
 def _key(request_id: object) -> str:

@@ -1,9 +1,9 @@
 """How a client answers what an agent asks."""
 
 from ....errors import METHOD_NOT_FOUND, NOT_FOUND
+from ....protocol.raw import dig, items, obj, show, string, strings
 from ...traffic.events import Exchange
 from ...traffic.fields import Flaw
-from ...traffic.raw import dig, items, obj, show, string, strings
 from ...traffic.transcript import Transcript
 from ..base import Area, Findings
 from ..elicitation import CREATE

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ....protocol import wire
+from ....protocol.raw import dig, items, obj, objects, show, string, strings
 from ...traffic.events import Event
 from ...traffic.fields import Flaw, Path
-from ...traffic.raw import dig, items, obj, objects, show, string, strings
 from ...traffic.transcript import GATED_METHODS, Transcript
 from ..base import Area, Fault, Findings, relative, repeated
 from ..settings import SETUP, option_id, option_lists, values_of

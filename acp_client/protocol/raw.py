@@ -1,12 +1,15 @@
-"""Reads JSON that may have any shape. Nothing here raises, whatever an agent sent."""
+"""Reads JSON that may have any shape. No reader raises, whatever an agent sent."""
 
+import json
 import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ...base.text import excerpt
+import orjson
 
-Json = dict[str, Any]
+from ..base.text import excerpt
+
+Raw = dict[str, Any]
 
 
 def dig(value: Any, path: str) -> Any:
@@ -16,7 +19,7 @@ def dig(value: Any, path: str) -> Any:
     return value
 
 
-def obj(value: Any) -> Json:
+def obj(value: Any) -> Raw:
     return value if type(value) is dict else {}
 
 
@@ -24,7 +27,7 @@ def items(value: Any) -> list[Any]:
     return value if type(value) is list else []
 
 
-def objects(value: Any) -> list[Json]:
+def objects(value: Any) -> list[Raw]:
     return [item for item in items(value) if type(item) is dict]
 
 
@@ -35,6 +38,19 @@ def string(value: Any) -> str:
 def strings(value: Any, key: str) -> list[str]:
     """Collect the string that each object of a list has under `key`."""
     return [item[key] for item in objects(value) if type(item.get(key)) is str]
+
+
+def session_id_of(params: object) -> str | None:
+    session_id = params.get("sessionId") if isinstance(params, dict) else None
+    return session_id if isinstance(session_id, str) else None
+
+
+def dumps(value: object) -> bytes:
+    """Write all that a lenient parser reads: half a surrogate pair too, and a huge number."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def is_on(capability: Any) -> bool:
