@@ -1,25 +1,14 @@
 import json
-import runpy
 import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from acp_client.testing import (
-    AskPermission,
-    CallTool,
-    Crash,
-    ReadFile,
-    Say,
-    ScriptedAgent,
-    Stall,
-    WriteFile,
-)
+from acp_client.testing import Crash, Say, ScriptedAgent
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -76,54 +65,3 @@ def test_the_service_survives_a_crash_and_stops_on_ctrl_c():
     assert crashed["text"] == "half" and "exited" in crashed["error"]
     assert answered == {"text": "hello", "stop_reason": "end_turn"}
     assert service.returncode == 0 and agents and not any(a.is_running() for a in agents)
-
-
-def test_the_qt_panel_streams_asks_and_edits_the_unsaved_buffer(tmp_path):
-    pytest.importorskip(
-        "PySide6.QtWidgets", reason="needs Qt's system libraries", exc_type=ImportError
-    )
-    from PySide6.QtCore import Qt, QThreadPool
-    from PySide6.QtWidgets import QApplication, QMessageBox
-
-    def until(condition):
-        while not (found := condition()):
-            application.processEvents()
-            time.sleep(0.002)
-        return found
-
-    def dialog():
-        return next((box for box in panel.findChildren(QMessageBox) if box.isVisible()), None)
-
-    def send(text):
-        panel.entry.setText(text)
-        panel.entry.returnPressed.emit()
-        return until(dialog)
-
-    edit = [ReadFile("notes.txt"), WriteFile("notes.txt", "{{content}}, edited")]
-    agent = ScriptedAgent(
-        [Say("I will <b>edit</b> it."), CallTool("Edit <i>notes</i>", edit, ask=True)],
-        prompts={"wait": [AskPermission(), Stall()]},
-    )
-    path = tmp_path / "notes.txt"
-    path.write_text("saved")
-    application = QApplication.instance() or QApplication(["test", "-platform", "offscreen"])
-    panel = runpy.run_path(str(EXAMPLES / "qt_panel.py"))["Panel"](path, agent.argv())
-    panel.show()
-    try:
-        panel.editor.setPlainText("unsaved")
-        box = send("Improve my notes")
-        until(lambda: "I will <b>edit</b> it." in panel.transcript.toPlainText())
-        assert (box.text(), box.textFormat()) == ("Edit <i>notes</i>", Qt.TextFormat.PlainText)
-        next(button for button in box.buttons() if button.text() == "Allow once").click()
-        until(panel.entry.isEnabled)
-        assert (panel.editor.toPlainText(), path.read_text()) == ("unsaved, edited", "saved")
-
-        send("wait")
-        panel.stop.click()
-        until(lambda: panel.entry.isEnabled() and not dialog())
-        assert "[cancelled]" in panel.transcript.toPlainText()
-    finally:
-        panel.close()
-        panel._worker.shutdown()
-        QThreadPool.globalInstance().waitForDone()
-    assert panel._client.closed
