@@ -118,7 +118,7 @@ class Client(BaseConnection, ClientView):
             self.transport, self._dialect.agent_name, launch.options, launch.entry, launch.cwd
         )
         self._restarted = self._runtime.waiter()
-        self._tasks = Tasks(self._runtime, copy_context())
+        self._tasks = Tasks(self._runtime, copy_context(), own=True)
 
     @property
     def sessions(self) -> dict[str, Session]:

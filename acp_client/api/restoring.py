@@ -91,7 +91,8 @@ async def restore_all(
             logger.warning("%s", why)
             session._core.end(ended.setdefault(session.id, why))
 
-    tasks, changed, count = Tasks(runtime), runtime.waiter(), min(len(waiting), _AT_ONCE)
+    tasks, changed = Tasks(runtime, own=True), runtime.waiter()
+    count = min(len(waiting), _AT_ONCE)
     try:
         for _ in range(count):
             tasks.start(work)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import models
 from ..base.text import excerpt
@@ -140,7 +140,8 @@ class Session(SessionView):
                 await self._tracking.wait_for(call)
         if call.error is not None:
             raise call.error
-        return cast("TurnResult[Output]", call.result)
+        result: TurnResult[Any] = call.result
+        return result
 
     def stream(
         self, prompt: Prompt, *, output: OutputSpec[Any] = None, **options: Unpack[PromptOptions]

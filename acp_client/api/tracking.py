@@ -34,7 +34,11 @@ class _Threads:
 
     @at_home
     async def run(self, work: Callable[[], T], settle_seconds: float = 0) -> T:
-        return await self._runtime.on_trio(partial(in_thread, work, settle_seconds=settle_seconds))
+        runtime = self._runtime
+        try:
+            return await runtime.on_trio(partial(in_thread, work, settle_seconds=settle_seconds))
+        finally:
+            runtime.see_threads_out()
 
 
 class Tracking:
@@ -48,7 +52,7 @@ class Tracking:
         self._owner = owner
         self._limits = limits
         self._in_thread = _Threads(runtime).run
-        self._tasks = Tasks(runtime)
+        self._tasks = Tasks(runtime, own=True)
         self._unread: set[turn.Turn] = set()  # those whose callers wait for their changes
         self._changed = runtime.waiter()
         self.is_closed = False
@@ -104,7 +108,6 @@ class Tracking:
         self.close()
         give_up_at = self._runtime.now() + self._limits.handler_seconds
         await self._runtime.wait_shielded(self._changed, lambda: self.is_closed, give_up_at)
-        self._runtime.see_threads_out()
 
     async def keep_open(self) -> None:
         """Wait until this is closed, and close it if cancelled first."""
@@ -178,7 +181,6 @@ class Tracking:
         self._changed.wake()
 
     def _begin(self) -> None:
-        self._end()  # one is left open if its event loop ended first
         self._span = self._tracker.begin()
 
     def _end(self) -> Changes:

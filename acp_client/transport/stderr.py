@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
@@ -20,6 +21,7 @@ _LONGEST_LINE = 64 * KIB
 _LONGEST_SECRET = 8 * KIB
 _MOST_WAITING = 16 * MIB
 _LINE_COST = 48
+_BATCH_SECONDS = 0.01  # for this long at a time the handler may keep its loop from other work
 
 
 class StderrLines:
@@ -59,7 +61,7 @@ class StderrLines:
                 await arrival()
                 continue
             try:
-                await self._from_trio(self._call_until_one_waits, len(self._lines))
+                await self._from_trio(self._call_until_one_waits)
             except Exception:
                 logger.exception("on_stderr failed.")
             await trio.lowlevel.checkpoint()
@@ -73,9 +75,10 @@ class StderrLines:
         self._added += len(line) + _LINE_COST
         self._lines.append(line)
 
-    def _call_until_one_waits(self, count: int) -> object:
+    def _call_until_one_waits(self) -> object:
         """Runs on the user's side, which costs too much to reach for each line."""
-        for _ in range(count):
+        until = time.monotonic() + _BATCH_SECONDS
+        while self._lines and time.monotonic() < until:
             line = self._lines.popleft()
             self._taken += len(line) + _LINE_COST
             text = self._mask(printable(self._mask(line.decode(errors="replace"))))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from acp_client import AgentExited, NotSupported, NoTurnRunning, RpcError, open_client, sync
+from acp_client import AgentExited, Limits, NotSupported, NoTurnRunning, RpcError, open_client, sync
 from acp_client.testing import (
     AskPermission,
     Crash,
@@ -211,3 +211,23 @@ def test_a_handler_may_submit_and_a_callback_may_block():
         assert session.prompt("ask").text == "Yes"
         assert futures[0].result().text == "next" and done.wait(30)
     assert "cannot prompt the session" in str(answers[0]) and answers[1].text == "last"
+
+
+def test_a_slow_or_failing_log_holds_up_nothing_and_ends_with_the_client():
+    def note(line):
+        lines.append(line)
+        if len(lines) == 1:
+            raise ValueError("The pane is gone")
+        is_stuck.set()
+        released.wait(30)
+
+    lines, is_stuck, released = [], threading.Event(), threading.Event()
+    agent = ScriptedAgent([WriteStderr("line\n" * 50_000), Say("Done")])
+    limits = Limits(exit_status_seconds=0.1)
+    with sync.open_client(agent.argv(), on_stderr=note, limits=limits) as client:
+        assert client.new_session().prompt("Go").ok and is_stuck.wait(30)
+    released.set()
+    for thread in threading.enumerate():
+        if thread.name.startswith("acp_client"):
+            thread.join(30)
+    assert lines == ["line", "line"]

@@ -14,6 +14,12 @@ async def first_words(turn):
 async def test_a_kill_in_mid_turn_and_a_restart_continue_the_conversation(real, model):
     async with real.open() as client:
         session, unused = await client.new_session(track_changes=True), await client.new_session()
+        if real.name == "codex":  # its other models offer tools in a form that the mock lacks
+            effort = session.state.select_option("thought_level")
+            others = [each.value for each in effort.options if each.value != effort.current_value]
+            await session.set_config_option(effort.id, others[0])
+        elif others := [key for key in session.state.model_choices if key != session.state.model]:
+            await session.set_model(others[-1])
         await session.prompt("The password is aubergine. [[mock:text]]")
         state, view = session.state, StateView()
         settings = state.mode, state.model, state.config_values
