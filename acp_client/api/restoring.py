@@ -24,7 +24,7 @@ from .setup import discard, set_up
 
 logger = logging.getLogger("acp_client")
 
-_AT_ONCE = 16
+_AT_ONCE = 64  # each waits for stray replay, and some agents start a process for each
 
 
 def lost(session: Session, reason: str) -> SessionClosed:

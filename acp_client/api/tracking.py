@@ -209,6 +209,9 @@ class TrackedTurn(stream.Turn):
         await super().__aexit__(*exc_info)
         await self._tracking.wait_for(self._call, shielded=True)
 
+    def _can_begin_at_once(self) -> bool:
+        return False  # that shortcut may end the updates without `_fill`
+
     @at_home
     async def _fill(self) -> None:
         backlog = self._backlog

@@ -14,19 +14,22 @@ from acp_client import (
     RevertConflict,
     SessionClosed,
     TrackingError,
+    sync,
 )
 from acp_client.changes.tracker import Tracker
 from acp_client.testing import (
     Crash,
     IgnoreCancel,
+    NoReply,
     Say,
     ScriptedAgent,
+    SendBytes,
     SendNotification,
     Sleep,
     Stall,
     WaitFor,
 )
-from fixtures.stacks import settle
+from fixtures.stacks import chunk_line, settle
 
 pytestmark = pytest.mark.stacks(without=["ws", "http"])
 
@@ -181,3 +184,13 @@ async def test_what_cannot_be_tracked_is_refused_before_the_agent_hears_of_it(st
         assert (await session.prompt("a")).changes is None
         with pytest.raises(RuntimeError, match="track_changes=True"):
             await session.changes()
+
+
+def test_a_blocking_stream_that_ends_in_one_read_has_its_changes(tmp_path):
+    end = '{"jsonrpc":"2.0","id":{{id}},"result":{"stopReason":"end_turn"}}\n'
+    answer = SendBytes(chunk_line(b"Done").decode() + "\n" + end)
+    agent = ScriptedAgent(methods={"session/prompt": [answer, NoReply()]})
+    with sync.open_client(agent.transport(), cwd=tmp_path) as client:
+        with client.new_session(track_changes=True).stream("Go") as turn:
+            assert len(list(turn)) == 1
+        assert turn.result.changes == []
