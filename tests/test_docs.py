@@ -14,7 +14,8 @@ from fixtures.processes import write_program
 from fixtures.systems import posix_only
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 STAND_IN = "from acp_client.testing.__main__ import main; main([])"
 EXAMPLES = [
     pytest.param(
@@ -52,7 +53,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -60,9 +61,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_the_index_lists_every_page():
+    pages = {page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")}
+    assert pages - set(re.findall(r"\]\((.*?)\)", prose(DOCS / "README.md"))) == {"README.md"}
 
 
 def test_the_reference_names_all_that_is_public():
@@ -70,4 +71,4 @@ def test_the_reference_names_all_that_is_public():
     names |= acp_client.ClientOptions.__annotations__.keys()
     for holder in (acp_client.Client, acp_client.Session):
         names |= {name for name in vars(holder) if not name.startswith("_")}
-    assert names - set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8"))) == set()
+    assert names - set(re.findall(r"\w+", prose(DOCS / "reference" / "api.md"))) == set()

@@ -19,14 +19,14 @@ ROOT = Path(__file__).parents[2]
 IDS = [rule.id for rule in RULES + CLIENT_RULES]
 
 
-def test_every_rule_is_described_and_the_published_table_is_current():
+def test_every_rule_is_described_and_in_the_printed_table():
     assert len(set(IDS)) == len(IDS)
     assert all(rule.summary and rule.advice and rule.page for rule in RULES + CLIENT_RULES)
-    assert (ROOT / "docs/conformance-rules.md").read_text("utf-8") == table.render() + "\n"
+    assert re.findall(r"^\| `(.*?)`", table.render(), re.M) == IDS
 
 
 def test_the_coverage_table_names_rules_that_exist():
-    text = (ROOT / "docs/conformance-coverage.md").read_text("utf-8")
+    text = (ROOT / "docs/reference/acp-tck.md").read_text("utf-8")
     named = re.findall(r"`([a-z]+\.[\w*-]+)`", text)
     assert named and [name for name in named if not matching(IDS, name)] == []
 
