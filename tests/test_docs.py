@@ -1,4 +1,4 @@
-"""Runs every Python example in the manual, and follows every link."""
+"""Runs every Python example in the manual, follows every link and looks up every flag."""
 
 import os
 import re
@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import attrs
+import click
 import pytest
 
 import acp_client
+from acp_client.cli import main
 from fixtures.processes import write_program
 from fixtures.systems import posix_only
 
@@ -72,3 +74,15 @@ def test_the_reference_names_all_that_is_public():
     for holder in (acp_client.Client, acp_client.Session):
         names |= {name for name in vars(holder) if not name.startswith("_")}
     assert names - set(re.findall(r"\w+", prose(DOCS / "reference" / "api.md"))) == set()
+
+
+def test_the_commands_in_the_manual_take_the_flags_that_they_are_given():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).replace("\\\n", "")
+    commands = re.findall(r"acp-client (\w+)(.*?)(?: -- | \| |$)", shell, re.M)
+    assert commands
+    for name, arguments in commands:
+        command = main.get_command(click.Context(main), name)
+        flags = {flag for param in command.params for flag in param.opts}
+        given = re.findall(r"(?<!\S)--?\w[\w-]*", re.sub(r'".*?"', "", arguments))
+        assert set(given) - flags == set(), name
