@@ -20,3 +20,5 @@ class Handler:
     """When the function is cancelled and the request answered. `math.inf` for never."""
     abandoned: Any = None
     """The result to send if the request is cancelled or given up. `None` sends an error."""
+    holds_timers: bool = True
+    """False for a function that finds out whose request it is, and then holds only those."""

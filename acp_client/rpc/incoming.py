@@ -183,7 +183,7 @@ class Incoming:
             self.refuse(request_id, self._as_rpc_error(method, error))
 
     def _start(self, job: _Job, result: Awaitable[Any]) -> None:
-        job.held = self._timer.clock.hold(job.key)
+        job.held = self._timer.clock.hold(job.key) if job.handler.holds_timers else []
         if (seconds := job.handler.watchdog_seconds) < math.inf:
             job.watchdog = Alarm(partial(self._give_up, job), deadline=seconds)
             self._timer.start(job.watchdog)

@@ -43,7 +43,9 @@ class ToolService:
         self._token = os.urandom(16).hex()
         self._ids = (f"tools-{number}" for number in itertools.count(1))
         self._users_own = agent.peer.incoming.handlers.get(_MESSAGE)
-        agent.peer.incoming.handlers[_MESSAGE] = Handler(self._serve_message, math.inf)
+        agent.peer.incoming.handlers[_MESSAGE] = Handler(
+            self._serve_message, math.inf, holds_timers=False
+        )
 
     def open(self, functions: Collection[Callable[..., Any]], cwd: Path, is_remote: bool) -> Server:
         """Return a server, which must then be given its session or be ended."""

@@ -20,6 +20,7 @@ from acp_client import (
     AcpError,
     AgentExited,
     NotSupported,
+    RequestTimeout,
     RpcError,
     Rule,
     Rules,
@@ -112,6 +113,24 @@ async def test_the_clock_stands_still_and_the_agent_hears_of_progress(over_acp, 
     assert results(agent) == [(False, "1")]
     beats = [params["params"] for params in agent.params("mcp/message")]
     assert beats == [{"progressToken": 7, "progress": seconds} for seconds in (10, 20, 30)]
+
+
+@pytest.mark.usefixtures("over_acp")
+async def test_a_tool_holds_no_other_sessions_timer(autojump_clock):
+    async def slow() -> int:
+        await trio.sleep(35)
+        return 1
+
+    agent = ScriptedAgent(prompts={"Work": [call("slow"), Say("Done")], "Hang": [Sleep(3600)]})
+    async with open_client(agent.transport(), timeout_ms=7000, activity="session") as client:
+        busy, stuck = await client.new_session(tools=[slow]), await client.new_session()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(busy.prompt, "Work")
+            began = trio.current_time()
+            with pytest.raises(RequestTimeout):
+                await stuck.prompt("Hang")
+            assert trio.current_time() - began == pytest.approx(7)
+    assert results(agent) == [(False, "1")]
 
 
 @pytest.mark.parametrize("ending", ["deadline", "crash", "close"])
