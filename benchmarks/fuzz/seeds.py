@@ -99,6 +99,10 @@ def messages() -> Iterator[bytes]:
         yield from output.splitlines(keepends=True)
 
 
+def texts() -> Iterator[bytes]:
+    return (line for line in messages() if b'"session/update"' in line and b'"text":' in line)
+
+
 def payloads() -> Iterator[bytes]:
     """Each is the name of a model, and a value for it."""
     for version in (1, 2):

@@ -27,6 +27,7 @@ from acp_client.typed.shape import Misfit
 from ..clients.subject import Verdict
 from ..interfaces import INTERFACES
 from . import seeds
+from .bursts import check_bursts
 from .checks import check_message, raising_what_is_logged
 from .conversation import converse, converse_through
 
@@ -171,6 +172,7 @@ TARGETS = {
         name: Target(partial(converse_through, name), seeds.agent_output, "output.jsonl")
         for name in INTERFACES
     },
+    "bursts": Target(check_bursts, seeds.texts),
     "answer": Target(answer, seeds.answers),
     "rules": Target(rules, seeds.rules, "rules.toml"),
     "decoding": Target(decoding, seeds.payloads),

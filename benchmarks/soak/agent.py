@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any
 
 EDITED = "edited.txt"
+_SHORTEST_BURST = 16
 _OPTIONS = [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}]
 _INITIALIZED: dict[int, dict[str, object]] = {
     1: {"agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}}},
@@ -39,6 +40,20 @@ _GARBAGE = [
 
 def piece(tag: str, index: int) -> str:
     return f"[{tag}:{index}é]"
+
+
+def _line(**fields: object) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n"
+
+
+def _update(session: str, kind: str, **fields: object) -> bytes:
+    update = {"sessionUpdate": kind, **fields}
+    return _line(method="session/update", params={"sessionId": session, "update": update})
+
+
+def _chunk(session: str, message: str, text: str) -> bytes:
+    content = {"type": "text", "text": text}
+    return _update(session, "agent_message_chunk", messageId=message, content=content)
 
 
 class Agent:
@@ -95,7 +110,7 @@ class Agent:
         tag, fault, sent = order["tag"], order["fault"], 0
         if self._version == 2:
             self._send(id=id, result={"messageId": f"prompt-{id}"})
-            self._update(session, "state_update", state="running")
+            self._write(_update(session, "state_update", state="running"))
         heard = self._call_tool(session, order) if order["feature"] == "tool" else None
         if order["feature"] == "edit":
             with open(os.path.join(self._setups[session]["cwd"], EDITED), "w") as file:
@@ -105,22 +120,29 @@ class Agent:
         while sent < order["chunks"] and not is_last:
             if sent == order["at"]:
                 self._misbehave(fault, session, tag, cancel)
+            if not (order["gap"] or sent) and order["at"] >= _SHORTEST_BURST:
+                sent = self._burst(session, tag, order["at"])
+                continue
             if order["gap"]:
                 cancel.wait(order["gap"])
             is_last = cancel.is_set()
-            content = {"type": "text", "text": piece(tag, sent)}
-            self._update(session, "agent_message_chunk", messageId=tag, content=content)
+            self._write(_chunk(session, tag, piece(tag, sent)))
             sent += 1
         if order["feature"] == "typed":
             is_right = order.get("is_retry") or order["after"] % 2 == 0
-            content = {"type": "text", "text": json.dumps({"tag": tag if is_right else 7})}
-            self._update(session, "agent_message_chunk", messageId=f"answer-{id}", content=content)
+            answer = json.dumps({"tag": tag if is_right else 7})
+            self._write(_chunk(session, f"answer-{id}", answer))
         meta = {"sent": sent, "heard": heard}
         ending = {"stopReason": "cancelled" if is_last else "end_turn", "_meta": meta}
         if self._version == 2:
-            self._update(session, "state_update", state="idle", **ending)
+            self._write(_update(session, "state_update", state="idle", **ending))
         else:
             self._send(id=id, result=ending)
+
+    def _burst(self, session: str, tag: str, count: int) -> int:
+        """Chunks that come in one write take a quicker way through the client."""
+        self._write(b"".join(_chunk(session, tag, piece(tag, index)) for index in range(count)))
+        return count
 
     def _call_tool(self, session: str, order: dict[str, Any]) -> object:
         """Over the connection in v2, and through a process of the client's choice in v1."""
@@ -173,12 +195,8 @@ class Agent:
             argv = [sys.executable, "-I", "-S", "-c", "import time; time.sleep(600)", self._label]
             os.posix_spawn(argv[0], argv, os.environ, setsid=True, setsigmask=[signal.SIGTERM])
 
-    def _update(self, session: str, kind: str, **fields: object) -> None:
-        update = {"sessionUpdate": kind, **fields}
-        self._send(method="session/update", params={"sessionId": session, "update": update})
-
     def _send(self, **fields: object) -> None:
-        self._write(json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n")
+        self._write(_line(**fields))
 
     def _write(self, data: bytes) -> None:
         with self._writing:

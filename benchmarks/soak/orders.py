@@ -32,7 +32,7 @@ _GRAVE = {"orphan": 4, "crash": 2, "runaway": 0.7, "kill": 3, "freeze": 1, "rest
 HARMFUL = _GRAVE.keys() - {"orphan"}
 """After one of these, other turns of the same agent may fail too."""
 _CALLERS = {"prompt": 60, "stream": 20, "leave": 7, "cancel": 6, "interrupt": 7}
-_LENGTHS = {1: 30, 2: 30, 4: 30, 8: 9, 100: 1}
+_LENGTHS = {1: 30, 2: 30, 4: 30, 8: 7, 100: 3}
 _TOOL_SECONDS = {0: 800, 0.02: 198, 1.5 * TIMEOUT_SECONDS: 2}
 _SHARE_TYPED = 0.04
 _SHARE_USING_EQUIPMENT = 0.4
