@@ -151,7 +151,7 @@ trio.run(main)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    optional = ["opentelemetry", "httpx", "jsonschema", "click", "rich", "pathspec", "regex"]
+    optional = ["opentelemetry", "httpx", "jsonschema", "click", "rich", "regex"]
     optional += [
         "acp_client.api.unstable",
         "acp_client.protocol.unstable",

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..process.sandbox import Sandbox
-from .globs import without_classes
 from .judge import EDITS, Rule
 from .permissions import Policy, deny_all
 from .places import ABSOLUTE, pattern_lines
@@ -57,7 +56,7 @@ def _hiding(groups: list[list[str]]) -> Iterator[str]:
     # In one list a rule's "!" would undo the rules before it, so only the first may keep any.
     groups.sort(key=lambda lines: not any(line.startswith("!") for line in lines))
     for index, lines in enumerate(groups):
-        for line in map(without_classes, lines):
+        for line in lines:
             if not line.startswith("!"):
                 yield from [line] * bool(ABSOLUTE.match(line))
             if index == 0 or not line.startswith("!"):

@@ -17,8 +17,8 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from ..base.patterns import OutOfTime
 from ..base.text import excerpt
-from .patterns import OutOfTime
 from .places import PathPatterns, Place, locate
 from .shell import CommandPattern, Suspects, plain_commands
 from .subject import LONGEST_PATH, Subject

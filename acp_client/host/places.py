@@ -15,8 +15,8 @@ from pathlib import Path
 
 import attrs
 
-from .globs import alternatives, translate
-from .patterns import OutOfTime, Rules
+from ..base.globs import alternatives, translate
+from ..base.patterns import OutOfTime, PatternList
 from .workspace import real_path
 
 _MATCH_SECONDS = 5
@@ -117,10 +117,10 @@ class PathPatterns:
 
         lines = [_nfc(line) for line in pattern_lines(patterns)]
         absolute = [line for line in lines if line.startswith("!") or ABSOLUTE.match(line)]
-        self._exact = Rules(lines, math.inf)
-        self._loose = Rules(lines, math.inf, ignore_case=True)
-        self._absolute = Rules(absolute, math.inf, ignore_case=True)
-        self._git = Rules([line for line in lines if ".git" in line.split("/")], math.inf)
+        self._exact = PatternList(lines, math.inf)
+        self._loose = PatternList(lines, math.inf, ignore_case=True)
+        self._absolute = PatternList(absolute, math.inf, ignore_case=True)
+        self._git = PatternList([line for line in lines if ".git" in line.split("/")], math.inf)
 
     def hold(self, place: Place) -> bool:
         """Say whether `place` is surely among the patterns, and under no `!`."""
@@ -145,7 +145,7 @@ class PathPatterns:
         )
 
 
-def _verdicts(rules: Rules, name: str, place: Place) -> Iterator[bool | None]:
+def _verdicts(rules: PatternList, name: str, place: Place) -> Iterator[bool | None]:
     """Judge each folder on the way to `name`, then `name`, and for a folder all that it holds."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     parts += [_ANY_CHILD] * place.is_folder

@@ -83,7 +83,7 @@ async def grep(
     source = pattern if regex else re.escape(pattern)
 
     def find(deadline: float) -> Iterator[GrepMatch]:
-        from .patterns import OutOfTime, bounded, compile_expression, may_match
+        from ..base.patterns import OutOfTime, bounded, compile_expression, may_match
 
         search = compile_expression(source, ignore_case=ignore_case).search
         # Most files have no match, and one pass over the whole text shows that.
@@ -119,7 +119,7 @@ def _text(path: str, limit: int) -> str:
 
 
 def _files(workspace: Workspace, pattern: str | None, deadline: float) -> Iterator[str]:
-    from .patterns import glob_rules
+    from ..base.patterns import glob_rules
     from .walk import walk
 
     rules = None if pattern is None else glob_rules(pattern, deadline)
@@ -149,7 +149,7 @@ async def _search(
     deadline = time.monotonic() + min(limits.search_seconds, 1e6)
 
     def collect() -> SearchResult[T]:
-        from .patterns import OutOfTime
+        from ..base.patterns import OutOfTime
 
         matches: list[T] = []
         truncated = timed_out = False

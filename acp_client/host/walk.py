@@ -11,9 +11,9 @@ import attrs
 import trio
 
 from ..base.limits import MIB
+from ..base.patterns import OutOfTime, PatternList
 from ..changes.git import Git
 from .disk import read_bytes
-from .patterns import OutOfTime, Rules
 
 _IGNORE_FILES = (".gitignore", ".ignore")
 _GIT_SECONDS = 2
@@ -23,7 +23,7 @@ _GIT_SECONDS = 2
 class _Layer:
     """One folder's rules, and where a path from the root is cut and extended to be its own."""
 
-    rules: Rules
+    rules: PatternList
     cut: int
     prefix: str = ""
 
@@ -101,7 +101,7 @@ def _inherited(root: Path, deadline: float) -> list[_Layer]:
     ]
 
 
-def _rules(folder: Path, deadline: float) -> Rules:
+def _rules(folder: Path, deadline: float) -> PatternList:
     git = folder / ".git"
     # In a worktree or a submodule, .git is a file that leads to the real folder.
     if link := _text(git).removeprefix("gitdir:").strip():
@@ -112,7 +112,7 @@ def _rules(folder: Path, deadline: float) -> Rules:
         files.insert(0, _global_excludes(folder))
     # Git matches bytes, not characters, and Latin-1 has one character for each.
     text = b"\n".join(map(_content, files)).decode("latin-1")
-    return Rules((line.removesuffix("\r") for line in text.split("\n")), deadline)
+    return PatternList((line.removesuffix("\r") for line in text.split("\n")), deadline)
 
 
 def _global_excludes(repository: Path) -> Path:

@@ -4,9 +4,11 @@ Of the paths that a sandbox names, the nearest one above a file decides, and hid
 """
 
 import enum
+import math
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +19,7 @@ import attrs
 from .command import StrPath, checked_text
 
 _WILDCARD = re.compile(r"[*?\[]")
+_MATCH_SECONDS = 5
 # What git runs or obeys, outside the sandbox, the next time that the user calls it.
 _GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 _GIT_CONTROL = re.compile(
@@ -141,8 +144,9 @@ class Sandbox:
         for folder, matches in self._patterns:
             for form in map(_comparable, (real, Path(os.path.abspath(path)))):
                 if form.is_relative_to(top := _comparable(folder)) and form != top:
-                    name = form.relative_to(top).as_posix()
-                    if matches(name + "/" * os.path.isdir(real)):
+                    name = form.relative_to(top)
+                    above = (f"{each.as_posix()}/" for each in name.parents[:-1])
+                    if any(map(matches, (name.as_posix() + "/" * os.path.isdir(real), *above))):
                         return Access.HIDDEN
         places = self._named | self._link_targets
         return nearest({_comparable(p): access for p, access in places.items()}, _comparable(real))
@@ -179,12 +183,27 @@ def nearest(places: dict[Path, Access], path: Path) -> Access:
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], bool]:
-    import pathspec
+    """Return the test for one entry by itself. A folder's name ends in a slash."""
+    from ..base.globs import translate
+    from ..base.patterns import OutOfTime, PatternList
 
-    if sys.platform == "darwin":
-        matches = pathspec.GitIgnoreSpec.from_lines(map(str.lower, patterns)).match_file
-        return lambda name: matches(name.lower())
-    return pathspec.GitIgnoreSpec.from_lines(patterns).match_file
+    lines = []
+    for pattern in patterns:
+        try:
+            translate(pattern)
+        except ValueError as error:
+            raise ValueError(f"{pattern!r}, in hide, can match nothing: {error}") from None
+        # To cover a folder is to hide what is put there later too, and takes only one mount.
+        lines += [pattern, re.sub(r"^(!?+)/?+(.+/)\*\*$", r"\1/\2", pattern)]
+    listed = PatternList(lines, math.inf, ignore_case=sys.platform == "darwin")
+
+    def matches(name: str) -> bool:
+        bare, deadline = name.removesuffix("/"), time.monotonic() + _MATCH_SECONDS
+        with suppress(OutOfTime):
+            return bool(listed.verdict(bare, folder=bare != name, deadline=deadline))
+        return True
+
+    return matches
 
 
 def _matching(top: Path, matches: Callable[[str], bool]) -> Iterator[Path]:

@@ -78,6 +78,26 @@ async def test_the_system_and_the_predicates_hide_the_same_files(work, writable)
 
 
 @confining
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [(".env", "a\nb/.env"), ("[\\]]", "]"), ("key[[:digit:]]", "key1"), ("conf/**", "conf/x/y")],
+)
+async def test_a_pattern_hides_all_that_it_would_match_in_a_rule(work, pattern, name):
+    (work / name).parent.mkdir(exist_ok=True)
+    (work / name).write_text("content")
+    sandbox = Sandbox(write=[work], hide=[pattern])
+    assert not sandbox.can_read(work / name)
+    assert await output(["cat", name, "a.txt"], sandbox, work) == "content"
+
+
+@confining
+async def test_a_pattern_that_can_match_nothing_is_refused(work):
+    refusal = pytest.RaisesExc(AgentNotStarted, match=r"'key\[', in hide, can match nothing")
+    with pytest.RaisesGroup(refusal):
+        await output("true", Sandbox(hide=["key["]), work)
+
+
+@confining
 async def test_a_hidden_file_cannot_be_moved_out_of_hiding(work):
     assert await possible(
         Sandbox(write=[work], hide=[".env", "conf/prod/key"]),

@@ -73,7 +73,7 @@ def _expand(pattern: str) -> Iterator[Path]:
     """Yield the files that a wildcard matches, apart from those that a search leaves out."""
     if not _WILDCARD.search(pattern) or pattern.endswith(("/", os.sep)):
         return
-    from ...host.patterns import OutOfTime, glob_rules
+    from ...base.patterns import OutOfTime, glob_rules
     from ...host.walk import walk
 
     base, parts = Path(), list(Path(pattern).parts)

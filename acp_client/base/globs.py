@@ -66,8 +66,3 @@ def alternatives(pattern: str) -> list[str]:
         if len(done) + len(waiting) > _MOST_ALTERNATIVES:
             raise ValueError(f"The glob has more than {_MOST_ALTERNATIVES} alternatives.")
     return done
-
-
-def without_classes(glob: str) -> str:
-    """Write out each class such as `[:digit:]`, for matchers that know only ranges."""
-    return re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob)

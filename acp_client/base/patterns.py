@@ -63,7 +63,7 @@ def compile_expression(source: str, *, ignore_case: bool) -> regex.Pattern[str]:
         ) from None
 
 
-class Rules:
+class PatternList:
     """The lines of an ignore file. They judge an entry by itself, not by the folders above it."""
 
     def __init__(self, lines: Iterable[str], deadline: float, *, ignore_case: bool = False) -> None:
@@ -112,13 +112,13 @@ def trimmed(line: str) -> str:
     return line[: len(bare) + (len(bare) - len(bare.rstrip("\\"))) % 2]
 
 
-def glob_rules(pattern: str, deadline: float) -> Rules:
+def glob_rules(pattern: str, deadline: float) -> PatternList:
     """Return rules that select the files which `pattern` names."""
     lines = []
     for glob in alternatives(pattern):
         glob = glob[1:] if glob.startswith("./") else glob
         glob = f"\\{glob}" if glob.startswith(("!", "#")) else glob
         lines.append(f"{glob}**" if glob.endswith("/") else glob)
-    if rules := Rules(lines, deadline):
+    if rules := PatternList(lines, deadline):
         return rules
     raise ValueError(f"{pattern!r} is not a valid glob. Try one like '*.py' or 'src/**/*.ts'.")
