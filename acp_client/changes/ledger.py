@@ -41,8 +41,9 @@ class Ledger:
     def __init__(self, roots: Sequence[str]) -> None:
         self._roots = list(roots)
         self.home = _home()
+        self._file = self.home / "turns-1.sqlite"
         self._database = sqlite3.connect(
-            self.home / "turns-1.sqlite", timeout=30, isolation_level=None, check_same_thread=False
+            self._file, timeout=30, isolation_level=None, check_same_thread=False
         )
         for setting in ("synchronous = OFF", "secure_delete = ON"):
             self._database.execute(f"PRAGMA {setting}")
@@ -55,6 +56,10 @@ class Ledger:
                 fcntl.flock(self._held, fcntl.LOCK_EX)
         for folder in left:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def inventory(self) -> list[Path]:
+        """Return all that the tracker has on disk."""
+        return [self._file, *self.folder.rglob("*")]
 
     def begin(self) -> int:
         with self._transaction() as database:

@@ -37,6 +37,7 @@ class Mirror:
         self.only_copies: set[str] = set()
         """Files that may have been moved here from an ignored place."""
         self._roots = roots
+        self._limits = limits
         self._limit = limits.max_file_bytes
         self._skip = os.path.join(skip, "")
         self._spool = Spool()
@@ -81,6 +82,15 @@ class Mirror:
         }
         self._looked = now
         return before
+
+    def index_again(self, store: Path) -> None:
+        scanners = [
+            Scanner(root, store / str(n), self._limits) for n, root in enumerate(self._roots)
+        ]
+        for new, old in zip(scanners, self._scanners, strict=True):
+            new.ignored = old.ignored
+            new.suspect(self.seen)
+        self._scanners = scanners
 
     def close(self) -> None:
         self._spool.close()

@@ -29,6 +29,8 @@ class Span:
     entry: int = 0
     before: dict[str, Version | None] = attrs.Factory(dict)
     shared: set[str] = attrs.Factory(set)
+    lost_sight: bool = False
+    """Whether the ledger was lost meanwhile, and with it who else was at work."""
 
 
 class Tracker:
@@ -48,10 +50,12 @@ class Tracker:
         self._results = Spool()  # lives for as long as a result does
         with _explained(), contextlib.ExitStack() as stack:
             self._ledger = Ledger(self._roots)
-            stack.callback(self._ledger.close)
+            self._entries = stack.enter_context(contextlib.ExitStack())
+            self._entries.callback(self._ledger.close)
             self._mirror = Mirror(self._roots, self._ledger.folder, self._ledger.home, limits)
             stack.callback(self._mirror.close)
             self._mirror.refresh(ignored_too=True)
+            self._inventory = self._ledger.inventory()
             self._close = weakref.finalize(self, _close_in, os.getpid(), stack.pop_all())
 
     def begin(self) -> Span:
@@ -67,9 +71,13 @@ class Tracker:
             return turn
 
     def end(self, turn: Span) -> Changes:
-        with self._working():
-            self._finish(turn)
-            return self._changes(turn)
+        try:
+            with self._working():
+                self._finish(turn)
+                return self._changes(turn)
+        finally:
+            with self._lock, contextlib.suppress(ValueError):
+                self._turns.remove(turn)  # if the store could not be rebuilt
 
     def so_far(self, span: Span) -> Changes:
         with self._working():
@@ -105,7 +113,21 @@ class Tracker:
         with self._lock, _explained():
             if not self._close.alive:
                 raise TrackingError("Changes are no longer tracked: the session is closed.")
+            if not all(map(os.path.lexists, self._inventory)):
+                self._rebuild()
             yield
+            self._inventory = self._ledger.inventory()
+
+    def _rebuild(self) -> None:
+        """The cache folder has been cleaned. The copy was never there, so nothing is lost."""
+        self._inventory = [self._ledger.folder]  # so that this is tried again if it fails
+        self._entries.close()
+        self._ledger = Ledger(self._roots)
+        self._entries.callback(self._ledger.close)
+        self._mirror.index_again(self._ledger.folder)
+        for turn in self._turns:
+            turn.entry, turn.lost_sight = self._ledger.begin(), True
+        self._inventory = self._ledger.inventory()
 
     def _finish(self, turn: Span) -> None:
         written = None
@@ -125,6 +147,8 @@ class Tracker:
             for path, old in changed.items():
                 span.before.setdefault(path, old)
         for turn in self._turns:
+            if turn.lost_sight:
+                turn.shared.update(turn.before)
             for other in self._ledger.others_during(turn.entry) if changed else ():
                 turn.shared.update(filter(other.may_have_written, changed))
             self._session.shared.update(turn.shared.intersection(changed))

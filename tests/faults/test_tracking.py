@@ -2,11 +2,14 @@
 
 import os
 import pickle
+import shutil
+import sys
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
+import trio
 
 from acp_client import (
     AgentExited,
@@ -194,3 +197,28 @@ def test_a_blocking_stream_that_ends_in_one_read_has_its_changes(tmp_path):
         with client.new_session(track_changes=True).stream("Go") as turn:
             assert len(list(turn)) == 1
         assert turn.result.changes == []
+
+
+@pytest.mark.stacks(without=["sync", "aio", "ws", "http"], version=1)
+@pytest.mark.skipif(sys.platform == "win32", reason="files that are open cannot be removed")
+@pytest.mark.parametrize("cleaned", ["*", "**/index"])
+async def test_tracking_survives_a_cleaning_of_the_cache(stack, cache, cleaned):
+    def clean():
+        [path] = cache.glob(cleaned)
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    for number in range(150):
+        Path(f"old-{number}").touch()
+    async with tracked(stack, ScriptedAgent([write(), Sleep(5), Say("Done")])) as session:
+        await session.prompt("a")
+        clean()
+        Path("old-0").unlink()
+        [change] = (await session.prompt("b")).changes
+        assert change.name == "b" and not change.shared
+        turn = stack.start(session.prompt, "c")
+        await trio.sleep(1)
+        clean()
+        [change] = (await turn.result()).changes
+        assert change.name == "c" and change.shared
+        assert names(await session.changes()) == ["a", "b", "c", "old-0"]
+    assert stores(cache) == []
