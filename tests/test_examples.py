@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from acp_client.testing import Crash, Say, ScriptedAgent
+from fixtures.systems import needs_signals, wine_gap
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -38,6 +39,7 @@ def test_the_ci_script_passes_only_on_a_verdict_and_prints_it_inertly(answer, st
     assert line.isprintable() and "##" not in line
 
 
+@wine_gap("Dask waits for ever for a tick of a coarse clock")
 def test_results_and_errors_come_back_from_a_dask_cluster():
     done = run("dask_cluster.py", echo(), "one\r\n\r\ncrash\r\n")
     assert done.returncode == 0, done.stderr
@@ -47,7 +49,7 @@ def test_results_and_errors_come_back_from_a_dask_cluster():
     ]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@needs_signals
 def test_the_service_survives_a_crash_and_stops_on_ctrl_c():
     with subprocess.Popen(
         [sys.executable, EXAMPLES / "asyncio_service.py", "0", *echo()],

@@ -5,6 +5,7 @@ import trio
 
 from acp_client.cli.base.ending import BadInput
 from acp_client.cli.turns import attachments
+from fixtures.systems import needs_links
 
 FILES = """
 a.py secrets.json .env .github/ci.yml .github/.token node_modules/m/index.js
@@ -65,7 +66,7 @@ async def test_ignore_files_count_from_any_working_directory(found, folder):
     assert await found(everything) == await found(os.path.relpath(everything)) == "src/keep.log"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="links")
+@needs_links
 async def test_a_wildcard_matches_no_link_but_may_start_at_one(found):
     os.symlink("secrets.json", "alias.py")
     os.symlink("src", "code")

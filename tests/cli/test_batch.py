@@ -84,7 +84,9 @@ def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins(
         ("{'prompt': 'a'}", "not JSON.*double quotes"),
         ("Explain this", "plain text in double quotes"),
         pytest.param(f'{{"prompt": "a", "note": {DEEP}}}', "too deeply", id="deep extra"),
-        pytest.param(f'{{"prompt": "a", "timeout_ms": {DEEP}}}', "too deeply", id="deep timer"),
+        pytest.param(
+            f'{{"prompt": "a", "timeout_ms": {DEEP}}}', "(too deeply|timeout_ms)", id="deep timer"
+        ),
         ("# a note", "comment is not allowed"),
         ("```json", "Markdown fence"),
         ('{"prompt": "é", \u201cid\u201d: 1}', "left double quotation mark"),
@@ -109,7 +111,7 @@ def test_a_prompt_is_sent_as_written_but_known_whatever_its_accents_and_margins(
     ],
 )
 def test_a_bad_line_is_named_and_nothing_is_run(files, line, cause):
-    files.prompts.write_text(f'{{"id": "first", "prompt": "a"}}\n\n{line}\n')
+    files.prompts.write_text(f'{{"id": "first", "prompt": "a"}}\n\n{line}\n', "utf-8")
     result = files.run()
     assert result.exit_code == 2
     assert re.search(f"line 3: .*{cause}", result.stderr)

@@ -19,6 +19,7 @@ from acp_client.testing import (
     Stop,
 )
 from fixtures.command_line import in_terminal, invoke, wait_until
+from fixtures.systems import needs_pty
 
 
 def test_piped_lines_are_turns_and_never_answers_to_a_permission_request():
@@ -58,7 +59,7 @@ def test_piped_text_in_another_encoding_is_refused_and_not_sent():
     assert "session/prompt" not in agent.methods
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@needs_pty
 def test_a_person_sees_the_work_answers_questions_and_cancels():
     edit = CallTool("Edit a", [Say("edited")], path="a", diff=("old\n", "new\n"), ask=True)
     agent = ScriptedAgent(
@@ -92,7 +93,7 @@ def test_a_person_sees_the_work_answers_questions_and_cancels():
     assert outcomes == ["selected", "cancelled"]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@needs_pty
 def test_a_question_shows_its_diff_and_what_was_typed_ahead_approves_nothing():
     call = {"toolCallId": "a", "content": [{"type": "diff", "path": "/a", "newText": "new"}]}
     options = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "reject_once")]
@@ -130,7 +131,7 @@ def test_an_earlier_prompt_can_be_edited_and_ctrl_c_puts_the_terminal_back():
         assert local_modes & termios.ECHO and local_modes & termios.ICANON
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@needs_pty
 def test_a_half_typed_prompt_does_not_answer_a_question_between_turns(tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
     agent = ScriptedAgent([Stop("end_turn"), RunTerminal("cat", [str(gate)]), AskPermission()])

@@ -15,6 +15,7 @@ from acp_client.cli.terminal.diffs import diff_lines
 from acp_client.cli.turns import demo
 from acp_client.testing import ScriptedAgent
 from fixtures.command_line import COMMAND, invoke, records
+from fixtures.systems import posix_only
 
 
 def test_help_imports_nothing_heavy():
@@ -125,7 +126,7 @@ def test_an_unfinished_sequence_holds_back_only_so_much():
     assert shown.feed("a" * 5000) == "]" + "a" * 5000
 
 
-@pytest.mark.skipif(os.name != "posix", reason="fills a pipe")
+@posix_only("a pipe that does not block")
 async def test_short_writes_to_a_full_pipe_block_nothing_and_keep_their_order():
     theirs, ours = os.pipe()
     output, written = Output(), ""

@@ -10,9 +10,8 @@ import pytest
 
 from acp_client.testing import CallTool, Fail, Reply, Say, ScriptedAgent, Usage, WriteFile
 from fixtures.command_line import invoke, records, started
-from fixtures.processes import alive
-
-posix = pytest.mark.skipif(os.name != "posix", reason="sh and links")
+from fixtures.processes import alive, misbehave
+from fixtures.systems import needs_fifos, needs_signals
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures/batch-version-1"
 WRITES = ("--files", "--permissions", "allow")
@@ -22,6 +21,11 @@ TOKENS = {"totalTokens": 30, "inputTokens": 20, "outputTokens": 10}
 def priced(*steps, **script):
     ending = [Usage(1, cost=0.1), Say("ok"), Reply({"stopReason": "end_turn", "usage": TOKENS})]
     return ScriptedAgent([*steps, *ending], **script)
+
+
+def shell_line(python):
+    """A check that any shell can run, for a line of Python with no double quote."""
+    return " ".join(f'"{word}"' for word in misbehave(python))
 
 
 def write(*lines):
@@ -105,16 +109,17 @@ def test_a_line_sets_its_own_mode_system_prompt_and_attachments(agents):
     assert agent.params("session/prompt")[0]["prompt"][1]["resource"]["text"] == "noted"
 
 
-@posix
 def test_agents_are_compared_in_copies_and_the_folder_stays_as_it_was(agents, tmp_path):
     agents(
         good=priced(WriteFile("a.txt", "{{prompt}}\n")),
         poor=priced(WriteFile("<b>.txt", "<script>\n"), prompts={"two": [Fail("Down")]}),
     )
-    Path("a.txt").write_text("old\n")
+    Path("a.txt").write_bytes(b"old\n")
     write("one", "two")
-    check = 'echo "<i>judged"; grep -q \'"answer":"ok"\' && '
-    check += 'grep -qx "$ACP_PROMPT_ID" a.txt && touch ran'
+    check = shell_line(
+        "import json; out('<i>judged'); assert json.load(sys.stdin)['answer'] == 'ok';"
+        " assert open('a.txt').read().split() == [os.environ['ACP_PROMPT_ID']]; open('ran', 'w')"
+    )
     flags = ["-a", "good", "-a", "poor", "--isolate", "--check", check, "-j", 2, *WRITES]
     result = batch(*flags, "--html", "page.html")
     good, poor = table(result).values()
@@ -134,22 +139,36 @@ def test_agents_are_compared_in_copies_and_the_folder_stays_as_it_was(agents, tm
     assert first["diff"].endswith("-old\n+one\n") and first["duration_ms"] >= 0
     assert sorted(os.listdir()) == ["a.txt", "page.html", "prompts.jsonl", "prompts.results.jsonl"]
     assert (Path("a.txt").read_text(), os.listdir(tmp_path / "cache/copies")) == ("old\n", [])
-    page = Path("page.html").read_text()
+    page = Path("page.html").read_text("utf-8")
     assert "&lt;i&gt;judged" in page and "+&lt;script&gt;" in page and "<script" not in page
     batch(*flags, "--retry")
     assert [(each["agent"], each["id"]) for each in saved()[4:]] == [("poor", "two")]
 
 
-@posix
-def test_a_copy_leads_back_to_the_folder_neither_by_a_link_nor_by_git(agents, tmp_path):
-    def git(*words):
-        run = ["git", "-c", "user.name=a", "-c", "user.email=a@localhost", *words]
-        return subprocess.run(run, capture_output=True, check=True, text=True).stdout
+def git(*words):
+    run = ["git", "-c", "user.name=a", "-c", "user.email=a@localhost", *words]
+    return subprocess.run(run, capture_output=True, check=True, text=True).stdout
 
-    agents(a=ScriptedAgent())
+
+def make_worktree():
     git("init", "../main")
     git("-C", "../main", "commit", "--allow-empty", "-m", "first")
     git("-C", "../main", "worktree", "add", "../work")
+
+
+def test_the_copy_of_a_worktree_has_a_repository_of_its_own(agents):
+    agents(a=ScriptedAgent())
+    make_worktree()
+    Path("a.txt").touch()
+    write("one")
+    batch("-a", "a", "--isolate", "--check", "git add a.txt && git log --oneline")
+    assert (saved()[0]["check"]["output"].split()[1:], git("ls-files")) == (["first"], "")
+
+
+@needs_fifos
+def test_a_copy_leads_back_to_the_folder_neither_by_a_link_nor_by_git(agents, tmp_path):
+    agents(a=ScriptedAgent())
+    make_worktree()
     Path("a.txt").write_text("old")
     (tmp_path / "beside").write_text("beside")
     for name, target in {
@@ -188,18 +207,18 @@ def test_changes_in_a_shared_folder_come_from_the_disk_only_if_it_is_used_alone(
     assert [each["path"] for each in saved()[0]["changes"]] == [changed]
 
 
-@posix
 def test_expected_answers_reach_the_check_but_not_the_copy(agents):
     agents(a=ScriptedAgent())
     write({"prompt": "one", "expected": "kiwi"})
-    assert batch("-a", "a", "--isolate", "--check", 'grep kiwi && [ -z "$(ls)" ]').exit_code == 0
+    check = shell_line("assert 'kiwi' in sys.stdin.read() and not os.listdir()")
+    assert batch("-a", "a", "--isolate", "--check", check).exit_code == 0
 
 
-@posix
 def test_a_check_that_hangs_fails_and_leaves_nothing_running(agents, tmp_path):
     agents(a=ScriptedAgent())
     write("one")
-    batch("-a", "a", "--check", "sleep 99 & echo $!; wait", "--check-timeout-ms", 500)
+    check = shell_line("report(sleeper()); sleeps()")
+    batch("-a", "a", "--check", check, "--check-timeout-ms", 500)
     [record] = saved()
     assert (record["passed"], record["check"]["exit_code"]) == (False, None)
     assert not alive(record["check"]["output"].partition("\nThe check")[0].split())
@@ -244,7 +263,7 @@ def test_bad_flags_send_nothing(agents, flags, cause):
     assert (result.exit_code, cause in result.stderr, sent(agent)) == (2, True, [])
 
 
-@posix
+@needs_signals
 def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")

@@ -24,8 +24,7 @@ from acp_client.testing import (
 )
 from fixtures.command_line import invoke, records, started, wait_until
 from fixtures.processes import alive
-
-posix = pytest.mark.skipif(os.name != "posix", reason="signals")
+from fixtures.systems import needs_signals, posix_only
 
 PATIENT_START = ("--startup-timeout-ms", "off")
 HOSTILE = ["a\x1b[3", "1mb\x1b]52;c;", "eA==\x07c\x9b2J\x7f[bold]é\u202e\r"]
@@ -214,7 +213,7 @@ def test_a_recording_replays_as_an_agent(tmp_path):
     assert invoke("replay", path).exit_code == 2
 
 
-@posix
+@needs_signals
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_signal_stops_the_agent_even_while_stdout_is_blocked(name, status):
     agent = ScriptedAgent([Say("{{pid}}\n"), Say("x", times=500_000), Stall()])
@@ -228,7 +227,7 @@ def test_a_signal_stops_the_agent_even_while_stdout_is_blocked(name, status):
     assert not alive([pid])
 
 
-@posix
+@needs_signals
 @pytest.mark.parametrize(("flags", "status"), [([], 143), (["--deadline-ms", 2000], 124)])
 def test_a_pipe_that_both_streams_share_and_nobody_reads_holds_nothing_up(flags, status):
     warned_of = [SendBytes("not JSON\n"), SendUpdate({"sessionUpdate": "plan", "entries": 1})]
@@ -242,7 +241,6 @@ def test_a_pipe_that_both_streams_share_and_nobody_reads_holds_nothing_up(flags,
     assert not alive([pid])
 
 
-@posix
 def test_a_closed_pipe_stops_the_agent_quietly():
     agent = ScriptedAgent([Repeat([Say("{{pid}}\n")], every=0.01)], without=["load", "resume"])
     with started("prompt", "hi", agent=agent) as process:
@@ -261,7 +259,7 @@ def test_a_blocked_stdout_is_not_the_agents_silence():
         assert (len(process.stdout.read()), process.wait()) == (4_000_000, 0)
 
 
-@posix
+@posix_only("locales")
 def test_an_ascii_locale_loses_no_prompt_and_piped_output_needs_no_rich():
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     env = os.environ | ascii_only | {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}

@@ -1,12 +1,11 @@
 import os
 import subprocess
 
-import pytest
-
 from acp_client.testing import Say, ScriptedAgent
 from fixtures.command_line import started
+from fixtures.systems import windows_only
 
-pytestmark = pytest.mark.skipif(os.name != "nt", reason="particular to Windows")
+pytestmark = windows_only
 
 
 def test_a_prompt_is_not_expanded_and_a_piped_answer_is_utf_8():

@@ -6,7 +6,6 @@ import hashlib
 import os
 import shutil
 import stat
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,10 @@ from pathlib import Path
 
 import platformdirs
 import trio
+
+from ...changes.git import Git, GitFailed
+
+_GIT_SECONDS = 600
 
 
 @contextmanager
@@ -99,16 +102,12 @@ def _leads_away(git: Path, source: Path) -> bool:
 
 def _give_own_repository(folder: Path, copy: Path) -> None:
     """Clone the history. If git cannot, as for a worktree that was pruned, the copy has none."""
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
-
-    def git(*words: str | Path) -> None:
-        subprocess.run(["git", *words], env=environment, capture_output=True, check=True)
-
     with (
-        suppress(FileNotFoundError, subprocess.CalledProcessError),
+        suppress(FileNotFoundError, GitFailed),
         tempfile.TemporaryDirectory(dir=copy.parent) as clone,
     ):
-        git("clone", "--shared", "--no-checkout", "--", folder, clone)
+        git = Git(str(copy), _GIT_SECONDS, {"GIT_ALLOW_PROTOCOL": "file"}).run
+        git("clone", "--shared", "--no-checkout", "--", str(folder), clone)
         git("-C", clone, "remote", "remove", "origin")
         Path(clone, ".git").rename(copy / ".git")
-        git("-C", copy, "reset", "--quiet")
+        git("reset", "--quiet")
