@@ -9,6 +9,7 @@ import pytest
 from acp_client.testing import AskPermission, CallTool, Crash, Say, ScriptedAgent, Stall, WriteFile
 from fixtures import editors
 from fixtures.editors import until
+from fixtures.systems import posix_only
 
 opt_in = pytest.mark.skipif(not os.environ.get("ACP_EDITORS"), reason="set ACP_EDITORS=1")
 
@@ -28,7 +29,7 @@ def agent():
 @pytest.fixture
 def folder(tmp_path):
     (folder := tmp_path / "work").mkdir()
-    (folder / "a.txt").write_text("old\n")
+    (folder / "a.txt").write_bytes(b"old\n")
     return folder
 
 
@@ -39,7 +40,7 @@ def test_the_qt_panel_asks_reviews_each_file_and_recovers(agent, folder):
         box = ui.until(ui.dialog)
         assert (box.text(), box.textFormat().name) == ("Edit <i>a</i>", "PlainText")
         for name in ("a.txt", "b.txt", "c.txt"):
-            (folder / name).write_text("new\n")
+            (folder / name).write_bytes(b"new\n")
         ui.allow()
         assert ui.until(ui.files) == ["a.txt (modified)", "b.txt (added)", "c.txt (added)"]
         said = ["> Edit it", "[completed] Edit <i>a</i>", "I <b>did</b> it."]
@@ -49,7 +50,7 @@ def test_the_qt_panel_asks_reviews_each_file_and_recovers(agent, folder):
         review.reject.click()
         ui.until(lambda: len(ui.files()) == 2)
         review.accept.click()
-        (folder / "c.txt").write_text("mine\n")
+        (folder / "c.txt").write_bytes(b"mine\n")
         review.reject.click()
         ui.until(lambda: "c.txt has changed again" in panel.problem.text())
         texts = [path.read_text() for path in sorted(folder.iterdir())]
@@ -74,13 +75,14 @@ def test_the_qt_panel_asks_reviews_each_file_and_recovers(agent, folder):
 
 
 @opt_in
+@posix_only("Unix sockets")
 def test_the_neovim_recipe(agent, folder, tmp_path):
     def shows(text):
         until(lambda: any(text in "\n".join(buffer) for buffer in nvim.buffers))
 
     def answer(key):
         until(lambda: nvim.api.get_mode()["mode"] == "r?")
-        (folder / "a.txt").write_text("new\n")
+        (folder / "a.txt").write_bytes(b"new\n")
         nvim.input(key)
 
     with editors.neovim(tmp_path, folder, agent.argv()) as nvim:
@@ -105,6 +107,7 @@ def test_the_neovim_recipe(agent, folder, tmp_path):
 
 
 @opt_in
+@posix_only("Unix sockets")
 @pytest.mark.parametrize("interface", ["sync", "aio"])
 def test_the_jupyter_recipe(folder, tmp_path, interface):
     edit = CallTool("Edit a", [WriteFile("a.txt", "new\n")], kind="edit", path="a.txt", ask=True)

@@ -105,7 +105,7 @@ def test_undo_never_takes_what_was_written_since(run, monkeypatch):
 
     async def line(*args):
         if (typed := await read(*args)) == "/undo":
-            Path("a.txt").write_text("mine\n")
+            Path("a.txt").write_bytes(b"mine\n")
         return typed
 
     monkeypatch.setattr(Keyboard, "line", line)
@@ -113,7 +113,7 @@ def test_undo_never_takes_what_was_written_since(run, monkeypatch):
     assert (done.exit_code, files()) == (1, {"a.txt": "mine\n", "new b.txt": "b\n"})
     assert "a.txt has changed again" in done.stderr
     Path("new b.txt").unlink()
-    Path("a.txt").write_text("zero\n")
+    Path("a.txt").write_bytes(b"zero\n")
     done = run("chat", stdin="one\n/undo\n/undo --rest\n")
     assert (files(), "Kept: a.txt" in done.stderr) == ({"a.txt": "mine\n"}, True)
 
