@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .models import AuthMethod
     from .state.result import TurnResult
 
+PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
@@ -18,6 +19,7 @@ INTERNAL_ERROR = -32603
 REQUEST_CANCELLED = -32800
 AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
+UNSUPPORTED_VERSION = -32022
 
 
 def first_error(error: BaseException) -> BaseException:

@@ -6,7 +6,6 @@ read by itself: a bad one is an error only for whoever asks for it.
 
 from __future__ import annotations
 
-import difflib
 import logging
 import os
 import re
@@ -17,10 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ..base.text import as_text, excerpt, printable
+from ..base.paths import is_url, user_folder
+from ..base.text import as_text, did_you_mean, excerpt, printable
 from ..errors import ConfigError
 from .builtin import COMMANDS
-from .entry import AgentEntry, is_url, read_entry, read_ms, read_path, shown_word, unknown_key
+from .entry import AgentEntry, read_entry, read_ms, read_path, shown_word, unknown_key
 from .installed import installed_entry, installed_names
 from .source import parse_toml, read_file
 
@@ -102,15 +102,13 @@ class Config:
                 ' To run a command, pass an argv list such as ["opencode", "acp"], or put the '
                 "command after -- on the command line."
             )
-        elif close := difflib.get_close_matches(first[:80].lower(), known, 1):
-            text += f" Did you mean {close[0]}?"
+        elif hint := did_you_mean(first, known):
+            text += f" {hint}"
         return f"{text}\nThe names are: {excerpt(', '.join(known), 1000)}. Add more in {self.path}."
 
 
 def default_path() -> Path:
-    import platformdirs
-
-    return platformdirs.user_config_path("acp-client", appauthor=False) / "config.toml"
+    return user_folder("config") / "config.toml"
 
 
 def load_config(
@@ -124,7 +122,7 @@ def load_config(
         return path
     named = path if path is not None else os.environ.get(VARIABLE) or None
     file = default_path() if named is None else Path(os.path.expanduser(named)).absolute()
-    # A relative XDG_CONFIG_HOME or HOME would lead into the working directory.
+    # A relative HOME would lead into the working directory.
     if named is None and not (file.is_absolute() and os.path.lexists(file)):
         return Config(file, registry=registry)
     text = read_file(file)

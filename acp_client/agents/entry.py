@@ -5,7 +5,6 @@ No value of `env` or `headers` appears in a repr or an error.
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import shlex
@@ -16,13 +15,13 @@ from urllib.parse import SplitResult
 
 import attrs
 
-from ..base.text import MASK, as_text, excerpt, is_secret_name, mask, secrets_in
+from ..base.paths import is_url
+from ..base.text import MASK, as_text, did_you_mean, excerpt, is_secret_name, mask, secrets_in
 from ..base.timeouts import Activity, parse_ms
 
 if TYPE_CHECKING:
     from ..host.judge import Rule
 
-_URL = re.compile(r"(wss?|https?)://", re.I)
 _LONGEST_NAME = 200
 
 
@@ -65,10 +64,6 @@ def is_local_http(url: SplitResult) -> bool:
     return url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
 
 
-def is_url(text: str) -> bool:
-    return _URL.match(text) is not None
-
-
 def shown_url(url: str) -> str:
     """Mask the parts of a URL that may carry a credential."""
     return re.sub(r"\?.*", f"?{MASK}", re.sub(r"//[^/]*@", f"//{MASK}@", url, count=1))
@@ -95,8 +90,7 @@ def _shown_command(argv: Sequence[str]) -> str:
 
 def unknown_key(key: str, known: Collection[str]) -> str:
     """Say that `key` is not a setting, and which one may have been meant."""
-    close = difflib.get_close_matches(key.lower(), known, 1)
-    advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
+    advice = did_you_mean(key, known) or f"The settings are: {', '.join(known)}."
     return f"{key[:60]!r} is not a setting. {advice}"
 
 

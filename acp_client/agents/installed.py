@@ -11,6 +11,7 @@ from pathlib import Path
 
 import orjson
 
+from ..base.paths import user_folder
 from ..errors import ConfigError
 from .entry import AgentEntry, read_entry
 
@@ -19,11 +20,7 @@ NAME = re.compile(r"[a-z][a-z0-9-]*")
 
 
 def home() -> Path:
-    import platformdirs
-
-    folder = platformdirs.user_data_path("acp-client", appauthor=False)
-    # A relative XDG_DATA_HOME would lead into the working directory, which is not trusted.
-    return (folder if folder.is_absolute() else Path.home() / ".local/share/acp-client") / "agents"
+    return user_folder("data") / "agents"
 
 
 def installed_names() -> list[str]:

@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import orjson
 
+from ..base.paths import is_url
 from ..base.text import as_text, excerpt, printable
 from ..errors import ConfigError
 from ..protocol.raw import dig, obj
 from .download import FAILURES, cause_of, open_url
-from .entry import AgentEntry, is_url, read_entry, shown_url
+from .entry import AgentEntry, read_entry, shown_url
 from .installed import NAME
-from .source import MAX_BYTES, decode, read_file, slip_in
+from .source import MAX_BYTES, decode, parse_json, read_file
 
 FETCH_SECONDS = 15.0
 
@@ -65,13 +65,8 @@ def this_machine() -> str:
 
 def load_registry(source: str) -> Registry:
     where = printable(shown_url(source) if is_url(source) else source)
-    text = decode(_fetch(source, where), where) if is_url(source) else read_file(Path(source))
-    try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        advice = slip_in(text[error.pos :])
-        raise ConfigError(f"The registry {where} is not valid JSON: {error}.{advice}") from None
-    agents = dig(document, "agents")
+    text = decode(_fetch(source, where), where) if is_url(source) else read_file(source)
+    agents = dig(parse_json(text, f"The registry {where}"), "agents")
     if not isinstance(agents, list):
         raise ConfigError(f'The registry {where} has no "agents" list.')
     registry = Registry()

@@ -1,12 +1,15 @@
 """Reads text that a person saved, up to a limit, and says why it cannot be read or parsed."""
 
+import os
 import re
 import tomllib
 import unicodedata
-from pathlib import Path
 from typing import Any
 
+import orjson
+
 from ..base.limits import MIB
+from ..base.paths import StrPath
 from ..base.text import printable
 from ..errors import ConfigError
 
@@ -22,10 +25,10 @@ _SLIPS = {
 }
 
 
-def read_file(path: Path) -> str:
+def read_file(path: StrPath, limit: int = MAX_BYTES) -> str:
     try:
-        with path.open("rb") as file:
-            return decode(file.read(MAX_BYTES + 1), str(path))
+        with open(os.path.expanduser(path), "rb") as file:
+            return decode(file.read(limit + 1), str(path), limit)
     except OSError as error:
         raise ConfigError(printable(f"{path} cannot be read: {error.strerror}.")) from None
 
@@ -42,7 +45,15 @@ def decode(data: bytes, where: str, limit: int = MAX_BYTES) -> str:
         ) from None
 
 
-def parse_toml(text: str, file: Path) -> dict[str, Any]:
+def parse_json(text: str, where: StrPath) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        advice = slip_in(text[error.pos :])
+        raise ConfigError(printable(f"{where} is not valid JSON: {error}.{advice}")) from None
+
+
+def parse_toml(text: str, file: StrPath) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

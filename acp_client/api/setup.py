@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..agents.asking import asking_mode, mode_not_taken
-from ..base.programs import find_program
+from ..base.paths import find_program
 from ..base.timeouts import Timeouts, check_names, timers_in
 from ..engine import session as engine
 from ..engine.sessions import UNNAMED

@@ -1,4 +1,4 @@
-"""Makes untrusted text safe to show: no terminal controls, no secrets, no endless lines."""
+"""Text for people, safe to show: no terminal controls, no secrets, no endless lines."""
 
 import json
 import re
@@ -38,6 +38,29 @@ def excerpt(text: str, length: int = 200) -> str:
     """Return the start of `text` as one printable line."""
     line = " ".join(printable(text[: length * 4]).split())
     return line if len(line) <= length and len(text) <= length * 4 else line[:length] + "..."
+
+
+def last_lines(log: str) -> str:
+    """Return the end of a printable log, indented, to follow a colon."""
+    return "".join(f"\n  {line}" for line in log.strip()[-2000:].splitlines()[-20:])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Return that question, or nothing if none of `known` is close."""
+    import difflib
+
+    close = difflib.get_close_matches(word[:100].lower(), list(known), 1)
+    return f"Did you mean {close[0]}?" if close else ""
 
 
 def is_secret_name(name: str) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
+from ..base.paths import user_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -123,7 +123,7 @@ class Ledger:
 
 def _home() -> Path:
     """Not the temporary folder: it differs between processes, and agents may write there."""
-    home = platformdirs.user_cache_path("acp-client", appauthor=False) / "changes"
+    home = user_folder("cache") / "changes"
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home.resolve()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.limits import MIB, Limits
+from ..base.paths import real_path
 from ..state.changes import Version
 from . import disk
 from .errors import TrackingError
@@ -156,7 +157,7 @@ class Mirror:
 
 def _refuse_a_home(root: str) -> None:
     """git says nothing until it has walked everything, which here could take minutes."""
-    if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(root):
+    if real_path("~").is_relative_to(root):
         entries = (name for _, folders, files in os.walk(root) for name in folders + files)
         if next(itertools.islice(entries, _MAX_FILES_IN_A_HOME, None), None):
             raise _too_large(root, "it holds your whole home folder")

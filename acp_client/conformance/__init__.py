@@ -13,7 +13,7 @@ from typing import Unpack
 import attrs
 import trio
 
-from ..api.options import StrPath
+from ..base.paths import StrPath
 from ..recording import find_recordings, read_recording
 from .harness.settings import CheckOptions, Prompts, Target, validate
 from .judge import find_failures, judge, transcripts_of
@@ -66,7 +66,7 @@ async def check_async(agent: Target, **options: Unpack[CheckOptions]) -> Report:
 def check_transcript(path: StrPath, *, level: Level = "must", side: Side = "agent") -> Report:
     """Judge a recording, or a folder of them. Rules that need a probe are not exercised."""
     validate("check_transcript", {"level": level})
-    started = time.monotonic()
+    started, path = time.monotonic(), os.path.expanduser(path)
     transcripts = [
         transcript
         for file in find_recordings(path)

@@ -8,7 +8,7 @@ from typing import Unpack
 
 import trio
 
-from ..api.options import StrPath
+from ..base.paths import StrPath
 from .harness.settings import CheckOptions, Target, validate
 from .reports.baseline import read_baseline
 from .reports.report import Report

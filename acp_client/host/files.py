@@ -20,6 +20,7 @@ import trio
 
 from .. import models
 from ..base.limits import KIB, MIB
+from ..base.paths import real_path
 from ..base.runtime import resolved
 from ..engine.workspace import Workspace
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, REQUEST_CANCELLED, RpcError
@@ -145,7 +146,7 @@ class FileService:
             raise RpcError(REQUEST_CANCELLED, f"{quoted(name)} was not served in {seconds:g} s.")
 
     def _admit(self, workspace: Workspace, name: str, write: bool) -> Path:
-        state = (Path(os.path.realpath(os.path.expanduser(folder))) for folder in self._state)
+        state = map(real_path, self._state)
         path = resolve(attrs.evolve(workspace, roots=(*workspace.roots, *state)), name)
         self._gate.check_file(workspace, name, path, write=write)
         return path

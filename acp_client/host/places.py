@@ -17,7 +17,7 @@ import attrs
 
 from ..base.globs import alternatives, translate
 from ..base.patterns import OutOfTime, PatternList
-from .workspace import real_path
+from .workspace import without_links
 
 _MATCH_SECONDS = 5
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.I)
@@ -50,7 +50,7 @@ def locate(name: str, cwd: Path | None, roots: Sequence[Path]) -> Place:
         given = os.path.join(cwd or "", os.path.expanduser(name))
     except ValueError:
         return Place()
-    real = real_path(given) if is_local else None
+    real = without_links(given) if is_local else None
 
     def relative(path: Path) -> list[str]:
         return [_nfc(path.relative_to(r).as_posix()) for r in roots if path.is_relative_to(r)]

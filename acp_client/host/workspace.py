@@ -21,7 +21,7 @@ def resolve(workspace: Workspace, path: str | os.PathLike[str]) -> Path:
 
     Links can change, so call this just before each use. It blocks: call it on a thread.
     """
-    real = real_path(os.path.join(workspace.cwd, path))
+    real = without_links(os.path.join(workspace.cwd, path))
     roots = workspace.roots
     if real is not None:
         inside = os.path.normcase(os.path.join(real, ""))
@@ -40,7 +40,7 @@ WorkspaceOf = Callable[[Any], Workspace]
 """Finds the workspace for a request's raw params, or raises `RpcError`."""
 
 
-def real_path(path: str) -> str | None:
+def without_links(path: str) -> str | None:
     """Return `path` with no link left in it, or None if that cannot be made sure of."""
     if os.name == "nt":
         # Roots are kept without the prefix for long paths, which `realpath` would leave on.

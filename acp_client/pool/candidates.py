@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypeGuard, Unpack, cast
 
-from ..agents.entry import is_url
 from ..api.connect import Opening, client_on
 from ..api.options import Agent, ClientOptions, StrPath
+from ..base.paths import is_url
 from ..base.runtime import Runtime
 from ..base.text import excerpt
 from ..base.timeouts import TimerOptions, check_names

@@ -6,13 +6,12 @@ Arguments and the values of variables may be secret, so no message here shows th
 import errno
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..base.paths import StrPath as StrPath
+from ..base.paths import StrPath, find_program
 from ..base.text import excerpt
 
 # Without these a program cannot find other programs, its own files or, on Windows, the network.
@@ -73,7 +72,7 @@ def shell_argv(line: str) -> list[str]:
     """Return the command that runs a line of shell. Agents write theirs for bash."""
     if sys.platform == "win32":
         return [os.environ.get("COMSPEC", "cmd.exe"), *_CMD_FLAGS, line]
-    return [shutil.which("bash") or "/bin/sh", "-c", line]
+    return [find_program("bash") or "/bin/sh", "-c", line]
 
 
 def windows_command_line(argv: Sequence[str]) -> str:

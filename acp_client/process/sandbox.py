@@ -16,7 +16,8 @@ from pathlib import Path
 
 import attrs
 
-from .command import StrPath, checked_text
+from ..base.paths import StrPath, real_path
+from .command import checked_text
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MATCH_SECONDS = 5
@@ -41,21 +42,17 @@ def _texts(given: StrPath | Iterable[StrPath]) -> list[str]:
     return texts
 
 
-def _real(path: StrPath) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))
-
-
 def _real_paths(given: StrPath | Iterable[StrPath]) -> tuple[Path, ...]:
-    return tuple(dict.fromkeys(map(_real, _texts(given))))
+    return tuple(dict.fromkeys(map(real_path, _texts(given))))
 
 
 def _paths_and_patterns(given: StrPath | Iterable[StrPath]) -> tuple[Path | str, ...]:
     def sort_out(item: StrPath) -> Path | str:
         (text,) = _texts([item])
         if not isinstance(item, str):
-            return _real(text)
+            return real_path(text)
         is_path = os.path.isabs(text) or text.startswith(("~", "../"))
-        return _real(text) if is_path and not _WILDCARD.search(text) else text
+        return real_path(text) if is_path and not _WILDCARD.search(text) else text
 
     return tuple(map(sort_out, [given] if isinstance(given, str | os.PathLike) else given))
 
@@ -87,7 +84,7 @@ class Sandbox:
     def can_write(self, path: StrPath) -> bool:
         """Say whether the sandbox lets an absolute path be written. It blocks, to follow links."""
         return self._access(path) is Access.WRITE and not any(
-            _GIT_CONTROL.search(form.as_posix()) for form in (Path(path), _real(path))
+            _GIT_CONTROL.search(form.as_posix()) for form in (Path(path), real_path(path))
         )
 
     def started_in(self, cwd: StrPath) -> "Sandbox":
@@ -108,7 +105,7 @@ class Sandbox:
             if not path.exists():
                 raise ValueError(f"{str(path)!r}, in write, does not exist. Create it first")
         for path in (*self.write, *self.state):
-            if _real(path) != path:
+            if real_path(path) != path:
                 raise ValueError(f"{str(path)!r} has been replaced by a link")
 
         places = {p: a for p, a in self._named.items() if a is Access.HIDDEN or p.exists()}
@@ -117,13 +114,13 @@ class Sandbox:
         fixed = list(places)
         has_exceptions = any(str(text).startswith("!") for text in self.hide)
         for folder in self.write:
-            for control in map(_real, _git_controls(folder, places)):
+            for control in map(real_path, _git_controls(folder, places)):
                 if nearest(places, control) is Access.WRITE:
                     places[control] = Access.READ
                     fixed.append(control)
         for folder, matches in self._patterns:
             for path in _matching(folder, matches):
-                if (real := _real(path)).exists():
+                if (real := real_path(path)).exists():
                     places[real] = Access.HIDDEN
                     if real != path:
                         self._link_targets[real] = Access.HIDDEN
@@ -140,7 +137,7 @@ class Sandbox:
         }
 
     def _access(self, path: StrPath) -> Access:
-        real = _real(path)
+        real = real_path(path)
         for folder, matches in self._patterns:
             for form in map(_comparable, (real, Path(os.path.abspath(path)))):
                 if form.is_relative_to(top := _comparable(folder)) and form != top:
@@ -170,7 +167,7 @@ class Sandbox:
                 continue
             if os.path.isabs(text) or text.startswith(("~/", "../")):
                 top = _WILDCARD.split(text)[0].rpartition("/")[0]
-                lines.setdefault(_real(top or "/"), []).append(text[len(top) :])
+                lines.setdefault(real_path(top or "/"), []).append(text[len(top) :])
             else:
                 for folder in dict.fromkeys((*self.write, *self.folders)):
                     lines.setdefault(folder, []).append(re.sub(r"^(!?)\./", r"\1/", text))
@@ -230,7 +227,7 @@ def _git_controls(folder: Path, places: dict[Path, Access]) -> Iterator[Path]:
     for git in [folder] if folder.name == ".git" else [folder / ".git", *folder.glob("*/.git")]:
         if os.path.isfile(git):
             yield git
-        elif os.path.isdir(git) and nearest(places, _real(git)) is Access.WRITE:
+        elif os.path.isdir(git) and nearest(places, real_path(git)) is Access.WRITE:
             with suppress(OSError):
                 (git / "hooks").mkdir(exist_ok=True)  # only what exists can be made read-only
             for inner in (git, *git.glob("modules/*"), *git.glob("worktrees/*")):

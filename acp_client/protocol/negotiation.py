@@ -6,10 +6,8 @@ import attrs
 
 from ..base.text import excerpt
 from ..base.version import __version__
-from ..errors import INVALID_PARAMS, INVALID_REQUEST, ProtocolError, RpcError
+from ..errors import INVALID_PARAMS, INVALID_REQUEST, UNSUPPORTED_VERSION, ProtocolError, RpcError
 from .dialect import Dialect, Raw
-
-_UNSUPPORTED_VERSION = -32022
 
 
 @attrs.frozen
@@ -65,7 +63,7 @@ def initialize_params(version: int, offer: Offer) -> Raw:
 
 
 def may_retry_as_v1(version: int, error: RpcError) -> bool:
-    return version > 1 and error.code in (_UNSUPPORTED_VERSION, INVALID_PARAMS, INVALID_REQUEST)
+    return version > 1 and error.code in (UNSUPPORTED_VERSION, INVALID_PARAMS, INVALID_REQUEST)
 
 
 def choose_dialect(asked: int, result: Any) -> Dialect:

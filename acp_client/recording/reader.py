@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from .logs import read_log
 
 logger = logging.getLogger("acp_client")
 
-_BOM = b"\xef\xbb\xbf"
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".log", ".txt")
 _SNIFFED_BYTES = 1 << 20
 _REPORT = re.compile(rb'"format":\s*"acp-client-conformance"')
@@ -26,7 +26,7 @@ _SIGNS = (b'"acp-client-recording"', b'"jsonrpc"', b'\\"jsonrpc\\"', b'"_directi
 
 def find_recordings(path: str | os.PathLike[str]) -> list[Path]:
     """Return a file by itself, or the recordings and logs in a folder and below it, by name."""
-    if not (path := Path(path)).is_dir():
+    if not (path := Path(path).expanduser()).is_dir():
         return [path]
     if found := sorted(file for file in path.rglob("*") if _holds_traffic(file, path)):
         return found
@@ -61,7 +61,9 @@ def read_recording(path: str | os.PathLike[str]) -> Iterator[Record]:
     """
     name = excerpt(os.fspath(path), 1000)
     with open(os.path.expanduser(path), "rb") as file:
-        stripped = (line.removeprefix(_BOM).strip() for part in file for line in part.splitlines())
+        stripped = (
+            line.removeprefix(BOM_UTF8).strip() for part in file for line in part.splitlines()
+        )
         # A log that was copied from a bug report may still have its fence.
         lines = ((n, line) for n, line in enumerate(stripped, 1) if line and line[:3] != b"```")
         if first := next(lines, None):

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from ..base.text import excerpt, printable
+from ..base.text import counted, duration, excerpt, printable
 from .timeline import Step, Timeline
-from .wording import counted, duration
 
 _COLOURS = {
     "prompt": "cyan",

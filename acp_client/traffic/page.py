@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from ..base.text import excerpt, printable
+from ..base.page import head
+from ..base.text import counted, duration, excerpt, printable
 from ..recording import Record
 from .timeline import Kind, Step, Timeline
-from .wording import counted, duration
 
 if TYPE_CHECKING:
     from ..conformance import Failure
@@ -34,17 +34,12 @@ _LANES: dict[Kind, str] = {
     "silence": "Silences",
 }
 _LANE_PLACES = 500
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-"""
 
 
 def draw(timelines: Sequence[Timeline], title: str, remark: str = "") -> Iterator[str]:
     """Yield the page in pieces."""
     style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
-    yield f"{_HEAD}<title>{_escape(title)}</title><style>{style}</style><body>"
+    yield f"{head(title, style)}<body>"
     if len(timelines) > 1:
         yield f"<h1>{_escape(title)}</h1><ul>"
         for number, timeline in enumerate(timelines):

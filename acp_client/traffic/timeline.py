@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 import orjson
 
+from ..base.text import counted, duration
 from ..protocol.raw import Raw, obj, session_id_of
 from ..recording import Direction, Masker, Record
 from . import wording
@@ -85,8 +86,8 @@ class Timeline:
             "question": len(self.of_kind("question")),
             "silence": len(self.of_kind("silence")),
         }
-        text = ", ".join(wording.counted(number, noun) for noun, number in counts.items())
-        return text + (f", in {wording.duration(self.seconds)}" if self.seconds else ", no times")
+        text = ", ".join(counted(number, noun) for noun, number in counts.items())
+        return text + (f", in {duration(self.seconds)}" if self.seconds else ", no times")
 
 
 def build(

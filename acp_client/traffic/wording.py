@@ -20,16 +20,6 @@ def words(value: object) -> str:
         return as_text(value)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def of_content(content: object) -> str:
     if isinstance(content, list):
         return " ".join(of_content(obj(block)) for block in content)

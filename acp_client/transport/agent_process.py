@@ -12,22 +12,15 @@ from typing import IO
 import trio
 
 from ..base.limits import Limits
-from ..base.text import mask, printable, secrets_in
+from ..base.paths import StrPath
+from ..base.text import last_lines, mask, printable, secrets_in
 from ..errors import AgentExited, ConnectionClosed
-from ..process.command import (
-    StrPath,
-    checked_argv,
-    checked_text,
-    environment_for,
-    essential_variables,
-)
+from ..process.command import checked_argv, checked_text, environment_for, essential_variables
 from ..process.pipes import Pipe, ThreadPipe
 from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree, signal_name
 from .base import Transport
 from .stderr import Stderr, StderrLines
-
-_SHOWN_CHARACTERS = 2000
 
 
 class AgentProcess(Transport):
@@ -101,9 +94,7 @@ class AgentProcess(Transport):
         self._stderr.catch_up()
         # Kept, since thousands of calls may time out together.
         if self._shown_stderr[0] != (mark := self.stderr_mark):
-            text = mask(printable(self.stderr), self.secrets).strip()
-            lines = text[-_SHOWN_CHARACTERS:].splitlines()[-20:]
-            self._shown_stderr = mark, "".join(f"\n  {line}" for line in lines)
+            self._shown_stderr = mark, last_lines(mask(printable(self.stderr), self.secrets))
         ending = self._shown_stderr[1]
         return f"The agent {state}." + (f" The end of its stderr:{ending}" if ending else "")
 

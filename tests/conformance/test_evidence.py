@@ -174,7 +174,7 @@ def test_a_report_from_a_file_cannot_put_markup_or_a_link_in_the_page(tmp_path):
     ("content", "said"),
     [
         ("[]", "is not a report"),
-        ("{", "not JSON"),
+        ("{", "not valid JSON"),
         ('{"format": "acp-client-conformance", "version": 2}', "format 2"),
         ('{"format": "acp-client-conformance", "version": 1, "agent": 3}', "damaged"),
     ],

@@ -136,7 +136,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(tmp_path, hostile):
     [
         (b"acp-client-baseline 2\n", "format 2"),
         (b"\nrpc.answerd\n", r"Line 2 .* Did you mean rpc\.answered\?"),
-        ("rpc.answered".encode("utf-16"), "Save it as UTF-8"),
+        ("rpc.answered".encode("utf-16"), "Save it again as UTF-8"),
     ],
 )
 def test_a_bad_baseline_says_what_is_wrong(tmp_path, content, said):

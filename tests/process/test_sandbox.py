@@ -91,10 +91,10 @@ async def test_a_pattern_hides_all_that_it_would_match_in_a_rule(work, pattern, 
 
 
 @confining
-async def test_a_pattern_that_can_match_nothing_is_refused(work):
-    refusal = pytest.RaisesExc(AgentNotStarted, match=r"'key\[', in hide, can match nothing")
-    with pytest.RaisesGroup(refusal):
-        await output("true", Sandbox(hide=["key["]), work)
+async def test_a_pattern_that_can_match_nothing_is_refused(work, nursery):
+    agent = StdioTransport(["true"], cwd=work, sandbox=Sandbox(hide=["key["]))
+    with pytest.raises(AgentNotStarted, match=r"'key\[', in hide, can match nothing"):
+        await agent.start(nursery, Limits())
 
 
 @confining

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from acp_client import RpcError, allow_all, deny_all, open_client
-from acp_client.recording import RecordingError, read_recording
+from acp_client.recording import RecordingError, find_recordings, read_recording
 from acp_client.testing import CallTool, ReplayAgent, Say, ScriptedAgent, SendBytes, Sleep, Stall
 from acp_client.transport.memory import memory_pair
 
@@ -35,6 +35,14 @@ async def test_a_replay_gives_the_same_turn(tmp_path, autojump_clock, version, s
     began = trio.current_time()
     assert await converse(ReplayAgent(path, speed=speed).transport(), **options) == live
     assert trio.current_time() - began == seconds
+
+
+async def test_a_recording_is_found_where_record_put_it(tmp_path, monkeypatch, autojump_clock):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    live = await converse(ScriptedAgent().transport(), record="~/turn.jsonl")
+    assert await converse(ReplayAgent("~/turn.jsonl").transport()) == live
+    assert find_recordings("~") == [tmp_path / "turn.jsonl"]
 
 
 async def test_a_request_that_was_not_recorded_is_refused_and_later_ids_are_mapped(

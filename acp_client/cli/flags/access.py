@@ -56,7 +56,7 @@ class Grants:
             cwd = target.options.get("cwd")
             if (named := target.options.get("config")) is not None:
                 from ...agents.config import load_config
-                from ...agents.entry import is_url
+                from ...base.paths import is_url
 
                 config, agent = load_config(named), target.agent
                 name = agent if isinstance(agent, str) and not is_url(agent) else None

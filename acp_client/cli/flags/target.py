@@ -160,7 +160,7 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
     command: Sequence[str] = argv
     if named:
         from ...agents.config import load_config
-        from ...agents.entry import is_url
+        from ...base.paths import is_url
 
         if not is_url(named):
             config = options["config"] = load_config(options.get("config"), registry=registry)

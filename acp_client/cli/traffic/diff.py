@@ -8,11 +8,10 @@ from pathlib import Path
 
 import click
 
-from ...base.text import excerpt
+from ...base.text import counted, excerpt
 from ...recording import find_recordings, is_report, read_recording
 from ...traffic import compare, timeline
 from ...traffic.compare import Difference
-from ...traffic.wording import counted
 from ..base.ending import BadInput, checking_input
 from ..base.output import is_terminal, write
 from ..flags.subcommand import Command

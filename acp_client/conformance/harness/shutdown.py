@@ -93,5 +93,5 @@ def _family(
 def _name(member: ListedProcess) -> str:
     try:
         return f"{excerpt(member.process.name())} (pid {member.process.pid})"
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return f"pid {member.process.pid}"

@@ -6,7 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .results import VERDICTS, Results, RuleResult, counted
+from ...base.text import counted
+from .results import VERDICTS, Results, RuleResult
 
 _TONES = {"pass": "bold green", "warning": "bold yellow", "fail": "bold red"}
 _VERDICTS = {"pass": "green", "fail": "yellow", "not_applicable": "dim", "not_exercised": "dim"}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from html import escape
 from itertools import groupby
 
+from ...base.page import head
 from ..rules import SITE
 from .results import VERDICTS, Evidence, Results, RuleResult
 
@@ -33,7 +34,6 @@ details p { margin-left: 1rem }
 svg { width: 100%; max-width: 56rem; font-size: 12px; fill: currentColor }
 svg line { stroke: var(--line) }
 """
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _HEADINGS = {
     "fail": "Failures",
     "warning": "Warnings, which do not change the verdict",
@@ -43,18 +43,16 @@ _LANES = {"client": 14, "agent": 38}
 
 
 def render(report: Results) -> str:
-    title = escape(f"{report.subject}, ACP v{report.protocol_version}")
+    title = f"{report.subject}, ACP v{report.protocol_version}"
     counts = "".join(
         f'<div class="{look}"><b>{count}</b>{_words(look)}</div>'
         for look, count in _tally(report.rules).items()
     )
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>Conformance of {title}</title><style>{_STYLE}</style>",
+        head(f"Conformance of {title}", _STYLE),
         f'<h1 class="{report.tone}">{report.headline}</h1>',
-        f'<p>{title}, {escape(report.transport)}</p><p class="dim">{report.measures}</p>',
+        f"<p>{escape(title)}, {escape(report.transport)}</p>",
+        f'<p class="dim">{report.measures}</p>',
         f'<div class="counts">{counts}</div>',
         *(f'<section class="is-fail">{escape(text)}</section>' for text in report.blockers),
     ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 
 import attrs
 import cattrs
-import orjson
 
-from ...api.options import StrPath
+from ...agents.source import parse_json, read_file
+from ...base.limits import MIB
+from ...base.paths import StrPath
 from ...base.text import as_text, excerpt, printable
 from ...base.version import __version__
 from ...errors import ConfigError
@@ -19,6 +19,7 @@ from .results import Results
 
 FORMAT = "acp-client-conformance"
 VERSION = 1
+_MAX_BYTES = 256 * MIB
 
 
 @attrs.frozen(kw_only=True)
@@ -38,12 +39,7 @@ class Report(Results):
 def read_report(path: StrPath) -> Report:
     """Open a report that `to_json` wrote, or raise `ConfigError` saying what is wrong with it."""
     name = excerpt(os.fspath(path), 1000)
-    try:
-        stored = orjson.loads(Path(path).read_text("utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"The report {name} cannot be read: {error.strerror}.") from None
-    except ValueError as error:
-        raise ConfigError(f"The report {name} is not JSON in UTF-8: {error}.") from None
+    stored = parse_json(read_file(path, _MAX_BYTES), name)
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise ConfigError(f"{name} is not a report. `acp-client check --json FILE` writes one.")
     if stored.get("version") != VERSION:

@@ -8,14 +8,11 @@ from typing import Literal, Self
 
 import attrs
 
+from ...base.text import counted
 from ..rules import LEVELS, Level, Side
 
 Verdict = Literal["pass", "fail", "not_applicable", "not_exercised"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "fail", "not_applicable", "not_exercised")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @attrs.frozen

@@ -1,6 +1,6 @@
 """Initialization and sign-in."""
 
-from ...errors import AUTH_REQUIRED, INVALID_PARAMS
+from ...errors import AUTH_REQUIRED, INVALID_PARAMS, UNSUPPORTED_VERSION
 from ...protocol.raw import Raw, dig, objects, show, string, strings
 from ..traffic.credentials import KEY
 from ..traffic.events import Event
@@ -11,7 +11,6 @@ from .base import LINES, ORDERED, Area, Findings, not_accepted, not_refused, rep
 initialize = Area("initialize", page="initialization")
 auth = Area("auth", page="authentication")
 
-_UNSUPPORTED_VERSION = -32022
 _SLOW_START_SECONDS = 30
 _CHOSEN = ("result", "protocolVersion")
 
@@ -108,7 +107,7 @@ initialize.refuses(
 initialize.refuses(
     "should",
     "unsupported-version",
-    _UNSUPPORTED_VERSION,
+    UNSUPPORTED_VERSION,
     "A version below all that the agent has gets -32022. List yours in `data.supported`.",
     only=2,
     on=LINES,
@@ -153,15 +152,15 @@ def older_version(t: Transcript) -> Findings:
             given = call.result.get("protocolVersion")
             yield call.last, given != 1 and Flaw(f"It chose {show(given)}.", *_CHOSEN)
         else:
-            wrong = call.code != _UNSUPPORTED_VERSION
-            yield call.last, wrong and not_refused(call, _UNSUPPORTED_VERSION)
+            wrong = call.code != UNSUPPORTED_VERSION
+            yield call.last, wrong and not_refused(call, UNSUPPORTED_VERSION)
 
 
 @initialize.rule("should", only=2)
 def lists_versions(t: Transcript) -> Findings:
     """Error -32022 says what was asked and what is supported. Fill in both fields of `data`."""
     for call in t.calls("initialize"):
-        for key in ("requested", "supported") if call.code == _UNSUPPORTED_VERSION else ():
+        for key in ("requested", "supported") if call.code == UNSUPPORTED_VERSION else ():
             missing = dig(call.answer, f"error.data.{key}") in (None, [])
             yield call.last, missing and Flaw(f"It lacks data.{key}.", "error", "data", key)
 

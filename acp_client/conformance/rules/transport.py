@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ...errors import INVALID_REQUEST
+from ...errors import INVALID_REQUEST, PARSE_ERROR
 from ...protocol.raw import dig
 from ..traffic.events import NOT_JSON, Event, parse
 from ..traffic.fields import holding
@@ -13,7 +13,6 @@ from .base import LINES, PROCESS, Area, Findings
 transport = Area("transport", page="transports")
 process = Area("process", page="transports", on=PROCESS)
 
-_PARSE_ERROR = -32700
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PIECE_OF_MESSAGE = re.compile(rb'\s*(?:[{"].*)?"jsonrpc"\s*:')
 
@@ -171,7 +170,7 @@ def _reaction(t: Transcript, is_input: Callable[[object], bool], code: int) -> F
 @transport.rule("note", on=LINES, page="error")
 def parse_error(t: Transcript) -> Findings:
     """A line that is not JSON gets -32700. Answer it with a null id, so the client can tell."""
-    return _reaction(t, lambda value: value is NOT_JSON, _PARSE_ERROR)
+    return _reaction(t, lambda value: value is NOT_JSON, PARSE_ERROR)
 
 
 @transport.rule("should", on=LINES, only=2)

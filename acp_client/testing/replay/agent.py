@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 import trio
 
-from ...api.options import StrPath
+from ...base.paths import StrPath
 from ...base.text import excerpt
 from ...errors import INTERNAL_ERROR
 from ...protocol.raw import Raw, dumps, session_id_of
@@ -41,7 +41,7 @@ class ReplayAgent:
         # Read through once, so that a damaged file is refused before any of it is played.
         if not sum(1 for _ in read_recording(path)):
             raise RecordingError(f"{excerpt(str(path))} has no messages to replay.")
-        self._path = os.path.abspath(path)
+        self._path = os.path.abspath(os.path.expanduser(path))
         self._speed = speed
 
     def transport(self) -> Transport:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ...api.options import StrPath
+from ...base.paths import StrPath
 from ...errors import INTERNAL_ERROR
 from .fields import check_fields
 

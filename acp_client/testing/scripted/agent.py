@@ -14,7 +14,7 @@ from typing import Any
 
 import attrs
 
-from ...api.options import StrPath
+from ...base.paths import StrPath
 from ...base.threads import poll
 from ...protocol.features import Feature
 from ...transport.base import Transport

@@ -12,6 +12,7 @@ from ...errors import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     NOT_FOUND,
+    UNSUPPORTED_VERSION,
     RpcError,
 )
 from ...protocol.features import Feature
@@ -23,7 +24,6 @@ from .job import Job
 from .store import SavedSession
 
 PAGE_SIZE = 50
-_UNSUPPORTED_VERSION = -32022
 _LONGEST_KEY = 255
 _BLOCK_FIELDS = {
     "text": "text",
@@ -160,7 +160,7 @@ async def _initialize(job: Job) -> Raw:
     usable = [version for version in versions if version <= asked]
     if not usable and 2 in versions:  # v1 has no such error, and offers its own version
         data = {"requested": asked, "supported": list(versions)}
-        raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
     peer.version = max(usable or versions)
     key = "clientCapabilities" if peer.version == 1 else "capabilities"
     peer.client_capabilities = job.params.get(key)

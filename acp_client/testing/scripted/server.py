@@ -7,14 +7,12 @@ from typing import Any
 
 import trio
 
-from ...errors import INVALID_REQUEST
+from ...errors import INVALID_REQUEST, PARSE_ERROR
 from . import methods
 from .job import Job
 from .peer import Peer
 from .perform import perform, serve_normally
 from .store import Log, Received
-
-_PARSE_ERROR = -32700
 
 
 class Server:
@@ -31,7 +29,7 @@ class Server:
         try:
             message: Any = json.loads(line)
         except (ValueError, RecursionError):
-            return peer.wire.refuse(None, _PARSE_ERROR, "Parse error")
+            return peer.wire.refuse(None, PARSE_ERROR, "Parse error")
         if not isinstance(message, dict):
             return peer.wire.refuse(None, INVALID_REQUEST, "Invalid request")
         method = message.get("method")

@@ -1,6 +1,7 @@
 import os
+from pathlib import Path
 
-from acp_client.base.programs import find_program
+from acp_client.base.paths import find_program, user_folder
 
 
 def test_a_program_in_the_current_folder_is_found_only_by_its_path(tmp_path, monkeypatch):
@@ -14,3 +15,8 @@ def test_a_program_in_the_current_folder_is_found_only_by_its_path(tmp_path, mon
     assert os.path.samefile(find_program("./tool"), name)
     monkeypatch.setenv("PATH", os.pathsep.join([".", str(tmp_path / "bin")]))
     assert find_program("tool") == find_program(name) == str(tmp_path / "bin" / name)
+
+
+def test_no_folder_of_ours_lies_in_the_working_directory(monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: Path("cache"))
+    assert user_folder("cache").is_absolute()
