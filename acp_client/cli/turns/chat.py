@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from ...base.text import excerpt
-from ...changes.errors import TrackingError
 from ...errors import AcpError, AuthRequired, ConnectionClosed, SessionClosed, SessionStuck
 from ..base.ending import DONE, describe, run, status_of
 from ..base.output import OUTPUT
@@ -105,8 +104,6 @@ class _Chat:
                 raise
             except AcpError as error:
                 self._screen.note(f"Error: {describe(error)}", fg="red")
-                if isinstance(error, TrackingError):
-                    self._screen.note("If that lasts, leave and run chat with --continue.")
                 status = status_of(error)
         # A person has seen what went wrong and gone on. A script has only the status.
         return DONE if self.keyboard.is_person else status
