@@ -11,7 +11,7 @@ import pytest
 from acp_client.testing import CallTool, Fail, Reply, Say, ScriptedAgent, Usage, WriteFile
 from fixtures.command_line import invoke, records, started
 from fixtures.processes import alive, misbehave
-from fixtures.systems import needs_fifos, needs_signals
+from fixtures.systems import needs_fifos, needs_signals, wine_gap
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures/batch-version-1"
 WRITES = ("--files", "--permissions", "allow")
@@ -112,7 +112,7 @@ def test_a_line_sets_its_own_mode_system_prompt_and_attachments(agents):
 def test_agents_are_compared_in_copies_and_the_folder_stays_as_it_was(agents, tmp_path):
     agents(
         good=priced(WriteFile("a.txt", "{{prompt}}\n")),
-        poor=priced(WriteFile("<b>.txt", "<script>\n"), prompts={"two": [Fail("Down")]}),
+        poor=priced(WriteFile("b&.txt", "<script>\n"), prompts={"two": [Fail("Down")]}),
     )
     Path("a.txt").write_bytes(b"old\n")
     write("one", "two")
@@ -156,6 +156,7 @@ def make_worktree():
     git("-C", "../main", "worktree", "add", "../work")
 
 
+@wine_gap("its git has no shell, which a clone needs")
 def test_the_copy_of_a_worktree_has_a_repository_of_its_own(agents):
     agents(a=ScriptedAgent())
     make_worktree()

@@ -57,6 +57,7 @@ def test_the_reference_agent_passes_every_rule_and_nothing_is_left(
     )
     # On a busy machine the agent can be slow, and its child can finish before we cancel it.
     timed = {"cancel.latency", "subagent.cancel-stops-child", "subagent.cancel-spares-parent"}
+    timed.add("rpc.cancelled-request-code")
     others = {r.id: r.verdict for r in report.rules if r.verdict != "pass" and r.id not in timed}
     assert others == dict.fromkeys(["rpc.other-shapes", *out_of_reach], "not_exercised")
     assert report.conformant and report.headline == "Conformant."

@@ -6,6 +6,7 @@ is left running, and the user sees a message and an exit status, but no tracebac
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import signal
@@ -70,7 +71,8 @@ def describe(error: BaseException) -> str:
 def report(error: BaseException) -> int:
     """Tell the user what went wrong, and return the exit status for it."""
     if isinstance(error, OutputFailed):
-        if isinstance(error.__cause__, BrokenPipeError):
+        is_invalid = getattr(error.__cause__, "errno", None) == errno.EINVAL
+        if isinstance(error.__cause__, BrokenPipeError) or (os.name == "nt" and is_invalid):
             return PIPE_CLOSED
         say(f"Error: The output could not be written: {error.__cause__}")
         return TIMED_OUT if isinstance(error.__cause__, TimeoutError) else FAILED
