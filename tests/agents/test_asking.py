@@ -18,6 +18,7 @@ from acp_client import (
     open_pool,
 )
 from acp_client.testing import CallTool, Crash, Fail, Once, Reply, Say, ScriptedAgent
+from fixtures.processes import write_program
 from fixtures.scripts import client_of
 
 CLAUDE, CODEX = "@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"
@@ -245,10 +246,7 @@ async def test_an_agent_elsewhere_gets_paths_and_commands_as_written(tmp_path):
     assert sent["mcpServers"][0]["command"] == "only-there"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it needs a shell script")
 async def test_an_agent_behind_docker_is_known_to_be_elsewhere(tmp_path):
-    docker = tmp_path / "docker"
-    docker.write_text('#!/bin/sh\nexec "$@"\n')
-    docker.chmod(0o755)
+    docker = write_program(tmp_path / "docker", [])
     async with open_client([docker, *ScriptedAgent().argv()]) as client:
         assert not (await client.new_session("/only/there")).closed

@@ -16,8 +16,7 @@ from acp_client.agents.installed import home, installed_entry
 from acp_client.agents.registry import this_machine
 from acp_client.testing import Say, ScriptedAgent
 from fixtures.command_line import invoke, records
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes and links")
+from fixtures.systems import WINDOWS, needs_links
 
 LINK, HARD, FIFO = tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE
 
@@ -94,9 +93,12 @@ def program():
 
 def test_an_agent_is_fetched_only_by_install_and_then_runs_without_the_registry(offer, server):
     argv = ScriptedAgent([Say("installed")]).argv()
-    body = tar({"bin/run": b'#!/bin/sh\nexec "$PROGRAM" "$@"'})
+    name = "bin/run.cmd" if WINDOWS else "bin/run"
+    body = tar({name: b'@"%PROGRAM%" %*' if WINDOWS else b'#!/bin/sh\nexec "$PROGRAM" "$@"'})
     digest = hashlib.sha256(body).hexdigest().upper()
-    flags = offer("a.tar.gz", body, sha256=digest, args=argv[1:], env={"PROGRAM": argv[0]})
+    flags = offer(
+        "a.tar.gz", body, sha256=digest, cmd=name, args=argv[1:], env={"PROGRAM": argv[0]}
+    )
     assert "acp-client install mine" in invoke("prompt", "hi", "-a", "mine", *flags).stderr
     assert server.asked == 0
     assert "SHA-256 is the registry's" in invoke("install", "mine", *flags).stderr
@@ -114,9 +116,9 @@ FILES = {"./lib/real": b"code", "bin/run": (LINK, "../lib/real")}
 @pytest.mark.parametrize(
     ("name", "body"),
     [
-        ("a.tgz?v=1", tar(FILES)),
+        pytest.param("a.tgz?v=1", tar(FILES), marks=needs_links),
         ("a.tar.bz2", tar({"real": b"code", "bin/run": (HARD, "real")}, "bz2")),
-        ("a.ZIP", zipped(FILES)),
+        pytest.param("a.ZIP", zipped(FILES), marks=needs_links),
         ("a.zip", zipped({"bin\\run": b"code"})),
         ("a-linux", b"code"),
     ],
@@ -125,7 +127,8 @@ FILES = {"./lib/real": b"code", "bin/run": (LINK, "../lib/real")}
 def test_each_format_gives_a_program_without_special_rights(offer, name, body):
     assert "no checksum" in invoke("install", "mine", *offer(name, body)).stderr
     with open(program(), "rb") as file:
-        assert (file.read(), stat.S_IMODE(os.stat(program()).st_mode)) == (b"code", 0o755)
+        assert file.read() == b"code"
+    assert WINDOWS or stat.S_IMODE(os.stat(program()).st_mode) == 0o755
 
 
 def test_a_new_version_replaces_the_old_but_a_wrong_checksum_leaves_it(offer):
@@ -145,15 +148,16 @@ def test_a_new_version_replaces_the_old_but_a_wrong_checksum_leaves_it(offer):
         {"../../../../victim": b"x"},
         {"TMP/victim": b"x"},
         {"..\\..\\..\\..\\victim": b"x"},
-        {"out": (LINK, "TMP"), "out/victim": b"x"},
-        {"out": (LINK, "TMP"), "out/new": (LINK, "x")},
+        pytest.param({"out": (LINK, "TMP"), "out/victim": b"x"}, marks=needs_links),
+        pytest.param({"out": (LINK, "TMP"), "out/new": (LINK, "x")}, marks=needs_links),
         {"bin/run": (LINK, "TMP/victim")},
-        {"a/b": (LINK, ".."), "c": (LINK, "a/b/..")},
+        pytest.param({"a/b": (LINK, ".."), "c": (LINK, "a/b/..")}, marks=needs_links),
     ],
 )
 def test_an_archive_touches_nothing_outside_its_folder(offer, tmp_path, pack, members):
     (victim := tmp_path / "victim").write_text("mine")
     victim.chmod(0o600)
+    mode = victim.stat().st_mode
 
     def here(text):
         return text.replace("TMP", str(tmp_path))
@@ -166,7 +170,7 @@ def test_an_archive_touches_nothing_outside_its_folder(offer, tmp_path, pack, me
         "install", "mine", *offer("a.zip" if pack is zipped else "a.tgz", pack(members))
     )
     assert (result.exit_code, list(home().iterdir())) == (1, [])
-    assert (victim.read_text(), stat.S_IMODE(victim.stat().st_mode)) == ("mine", 0o600)
+    assert (victim.read_text(), victim.stat().st_mode) == ("mine", mode)
     assert sorted(os.listdir(tmp_path)) == ["data", "registry.json", "victim"]
 
 
