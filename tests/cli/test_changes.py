@@ -28,18 +28,25 @@ def run(agents):
     return run
 
 
-def test_the_diff_follows_the_answer_and_git_can_apply_it(run):
-    Path("dos.txt").write_bytes(b"a\r\nb\r\n")
-    steps = [WriteFile("dos.txt", "a\r\nc\r\n"), *WRITER["one"]]
-    done = run("prompt", "go", "--diff", go=steps)
-    assert (done.exit_code, done.stdout.split("\n")[:2]) == (
-        0,
-        ["Wrote.", "diff --git a/a.txt b/a.txt"],
-    )
-    subprocess.run(
-        ["git", "-c", "core.autocrlf=false", "apply", "-R"], input=done.stdout_bytes, check=True
-    )
-    assert files() == {"a.txt": "zero\n", "dos.txt": "a\nb\n"}
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_git_makes_the_exact_bytes_from_the_diff_whatever_the_answer_quotes(run, flags):
+    def contents():
+        return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+    old = {"dos.txt": b"a\r\nb\r\n", "latin.txt": b"caf\xe9\n", "paged.c": b"a\n\f\n"}
+    for name, data in old.items():
+        Path(name).write_bytes(data)
+    new = {"dos.txt": "a\r\nc\r\n", "latin.txt": "caf\n", "paged.c": "b\n\f\n\x1b[0m"}
+    new["big.bin"] = "".join(map(chr, range(500)))
+    steps = [*(WriteFile(*each) for each in new.items()), *WRITER["one"]]
+    quoted = Say("\n--- /dev/null\n+++ b/refused.txt\n@@ -0,0 +1 @@\n+no\n")
+    before = contents()
+    done = run("prompt", "go", "--diff", *flags, go=[*steps, quoted])
+    assert (done.exit_code, "\x1b" in done.stdout, "Wrote." in done.stderr) == (0, False, not flags)
+    patch = records(done.stdout)[-1]["diff"].encode() if flags else done.stdout_bytes
+    for way, wanted in ((["-R"], before), ([], contents())):
+        subprocess.run(["git", "-c", "core.autocrlf=false", "apply", *way], input=patch, check=True)
+        assert contents() == wanted
 
 
 def test_a_diff_spells_out_what_a_terminal_would_act_on(run):

@@ -43,8 +43,12 @@ def _call_record(call: ToolCallState) -> dict[str, object]:
 
 def changes_record(files: Sequence[FileChange], with_diff: bool) -> dict[str, object]:
     """A diff takes time, so ask for one on a thread."""
-    listed = {"changes": [{"path": each.name, "kind": each.kind} for each in files]}
-    return {**listed, **({"diff": "".join(each.diff() for each in files)} if with_diff else {})}
+    record: dict[str, object] = {"changes": [{"path": f.name, "kind": f.kind} for f in files]}
+    if with_diff:
+        from ...changes.unified import diff_of
+
+        record["diff"] = "".join(diff_of(each, exact_after=str) for each in files)
+    return record
 
 
 def error_record(error: AcpError) -> dict[str, object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
@@ -99,6 +100,7 @@ def _outcome(tally: Tally) -> str:
 
 
 def _diff(diff: str) -> str:
+    diff = re.sub(r"(?m)^literal \d+\n(.+\n)+\n", "", diff)  # a binary patch's data
     styles = {"+": "good", "-": "bad", " ": ""}
     return "".join(
         f'<span class="{"dim" if line[:4] in ("+++ ", "--- ") else styles.get(line[0], "dim")}">'

@@ -27,9 +27,14 @@ _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u2
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def _meets_stdout(stream: TextIO) -> bool:
+def spelt_out(text: str) -> str:
+    """Write controls as escapes. To drop them from a diff would hide a change."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _meet(one: TextIO, other: TextIO) -> bool:
     try:
-        return os.path.sameopenfile(sys.stdout.fileno(), stream.fileno())
+        return os.path.sameopenfile(one.fileno(), other.fileno())
     except (OSError, ValueError, AttributeError):
         return False
 
@@ -41,14 +46,15 @@ def _coloured(line: str) -> str:
 
 
 class Screen:
-    def __init__(self, notes: TextIO | None = None) -> None:
+    def __init__(self, notes: TextIO | None = None, answers: TextIO | None = None) -> None:
+        self._answers = answers or sys.stdout
         self._notes = notes or sys.stderr
         self.is_live = is_terminal(self._notes)
         self.turn = trio.StrictFIFOLock()
         """Held while drawing, and while a person is being asked."""
         self._filter = TextFilter()
         self._coloured = self.is_live and not os.environ.get("NO_COLOR")
-        self._shared = _meets_stdout(self._notes)
+        self._shared = _meet(self._answers, self._notes)
         self._line = ""  # the answer's unfinished line: all of it in a terminal, else its end
         self._end = ""  # the answer's last characters
         self._is_parted = False
@@ -76,8 +82,8 @@ class Screen:
         OUTPUT.add(sys.stdout, lines)
 
     def diff(self, text: str) -> None:
-        """Put a diff on stdout. Controls are spelt out, since to drop them would hide a change."""
-        text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+        """Put a diff on stdout."""
+        text = spelt_out(text)
         if is_terminal(sys.stdout):
             lines = text.replace("\r", "\\r").split("\n")
             text = "\n".join(lines if os.environ.get("NO_COLOR") else map(_coloured, lines))
@@ -114,7 +120,7 @@ class Screen:
     def _put_answer(self, text: str) -> None:
         if text:
             self.status("")
-            OUTPUT.add(sys.stdout, text)
+            OUTPUT.add(self._answers, text)
             self._end = (self._end + text[-2:])[-2:]
             _, newline, rest = text.rpartition("\n")
             whole = self.is_live and self._shared

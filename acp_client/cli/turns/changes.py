@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from ...base.text import excerpt
 from ...base.threads import in_thread
 from ...changes.errors import TrackingError
+from ..base.output import is_terminal
 from ..flags.target import Target
-from ..terminal.screen import Screen
+from ..terminal.screen import Screen, spelt_out
 
 if TYPE_CHECKING:
     from ...state.changes import Changes, FileChange
@@ -57,6 +58,9 @@ def names(files: Sequence[FileChange]) -> str:
 
 async def show(screen: Screen, files: Sequence[FileChange] | None) -> None:
     if files:
-        screen.diff(await in_thread(lambda: "".join([each.diff() for each in files])))
+        from ...changes.unified import diff_of
+
+        spell = None if is_terminal(sys.stdout) else spelt_out  # else it may be applied
+        screen.diff(await in_thread(lambda: "".join(diff_of(f, exact_after=spell) for f in files)))
     elif files is not None:
         screen.note("No file has changed.", dim=True)

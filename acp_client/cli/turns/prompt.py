@@ -46,8 +46,8 @@ if TYPE_CHECKING:
 @click.option(
     "--diff/--no-diff",
     default=None,
-    help="End with a diff of the files that the turn changed. --json names those files in any "
-    "case, unless you pass --no-diff.",
+    help="Write a diff of the files that the turn changed to stdout, and the answer to stderr. "
+    "--json names those files in any case, unless you pass --no-diff.",
 )
 @schema_flag
 @access.grant_flags("deny")
@@ -88,7 +88,8 @@ def command(
         screen.data(json_line(record))
 
     async def main() -> int:
-        screen = Screen()
+        # An answer may quote a diff, even of an edit that was refused, and git would apply it.
+        screen = Screen(answers=sys.stderr if diff else None)
         shown = screen.is_live if progress is None else progress
         hint = grants.advice()
         kind = View if schema is None else ValueView
