@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import ntpath
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,8 +13,10 @@ import attrs
 from ..agents.builtin import runs_elsewhere
 from ..agents.opencode import asking_variables, saved_settings
 from ..agents.quirks import quirks_of
+from ..base.paths import real_path
 from ..base.text import excerpt
 from ..host.permissions import allow_all
+from ..protocol.raw import is_absolute
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .options import ClientOptions, StrPath
@@ -39,8 +40,7 @@ class SessionDefaults:
     def agent_path(self, path: StrPath) -> str:
         """Return a path as the agent is told it. The protocol has no relative ones."""
         text = os.fspath(path)
-        is_absolute = text.startswith("/") or ntpath.isabs(text)
-        return text if self.remote_paths and is_absolute else str(real_path(text))
+        return text if self.remote_paths and is_absolute(text) else str(real_path(text))
 
     def agent_folders(self, folders: Iterable[StrPath]) -> list[str]:
         """Return a session's folders as the agent is told them, having checked the local ones."""
@@ -55,10 +55,6 @@ class SessionDefaults:
             if self.sandbox is not None:
                 _check_patterns_apply(self.sandbox, Path(folder))
         return named
-
-
-def real_path(path: StrPath) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def make_it_ask(transport: Transport, options: ClientOptions) -> None:
@@ -83,7 +79,7 @@ def session_defaults(
     if is_remote is None and entry is not None:
         is_remote = entry.remote_paths
     if is_remote is None:
-        is_remote = bool(getattr(transport, "is_remote", False)) or (
+        is_remote = transport.is_remote or (
             isinstance(transport, AgentProcess) and runs_elsewhere(transport.argv)
         )
     if is_remote and _must_ask(options) and quirks_of(agent_name).asks_by_variable:
@@ -94,8 +90,8 @@ def session_defaults(
         )
     mode = options.get("mode") or (entry.mode if entry else None)
     servers = entry.mcp_servers if entry else ()
-    sandbox = getattr(transport, "sandbox", None)
-    return SessionDefaults(cwd or ".", mode, _must_ask(options), is_remote, servers, sandbox)
+    must_ask = _must_ask(options)
+    return SessionDefaults(cwd or ".", mode, must_ask, is_remote, servers, transport.sandbox)
 
 
 def _check_patterns_apply(sandbox: Sandbox, folder: Path) -> None:

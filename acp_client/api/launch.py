@@ -6,7 +6,6 @@ All that can be wrong with the arguments is found here, before anything is start
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import attrs
 
 from ..agents.builtin import runs_elsewhere, state_paths
 from ..base.limits import Limits
+from ..base.paths import is_url
 from ..base.timeouts import Timeouts, timers_in
 from ..process.command import checked_argv, environment_for, essential_variables
 from ..transport.base import Transport
@@ -23,8 +23,6 @@ from .options import Agent, ClientOptions, StrPath
 if TYPE_CHECKING:
     from ..agents.config import AgentEntry
     from ..process.sandbox import Sandbox
-
-_URL = re.compile(r"(wss?|https?)://", re.I)
 
 
 @attrs.frozen
@@ -40,7 +38,7 @@ class Launch:
 
 
 def resolve(agent: Agent, options: ClientOptions, source: str) -> Launch:
-    is_name = isinstance(agent, str) and not _URL.match(agent)
+    is_name = isinstance(agent, str) and not is_url(agent)
     timeouts, entry = Timeouts(), None
     if is_name or options.get("config") is not None:
         from ..agents.config import load_config

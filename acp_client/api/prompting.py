@@ -8,6 +8,7 @@ from ..base.text import as_text, excerpt
 from ..engine import session, turn
 from ..errors import NoTurnRunning, ProtocolError
 from ..protocol.prompt import Prompt, prepare
+from ..protocol.raw import dig
 from .home import at_home
 from .options import CallOptions, apply_options
 
@@ -54,7 +55,7 @@ async def steer(core: session.Session, prompt: Prompt, options: CallOptions) -> 
         return NoTurnRunning("No turn is running, so nothing was added. Send it as a prompt.")
 
     def note(result: Any) -> None:
-        outcome = result.get("outcome") if isinstance(result, dict) else None
+        outcome = dig(result, "outcome")
         if outcome == "promptRequired":
             raise too_late()
         # An agent that does not know `idleBehavior` starts a turn of its own.

@@ -122,7 +122,7 @@ class Services:
             if session := self.agent.sessions.find({"sessionId": session_id}):
                 session.state.history.refuse(title, kind, path)
 
-        sandbox, tell = getattr(self.driver.transport, "sandbox", None), self.driver.tell_engine
+        sandbox, tell = self.driver.transport.sandbox, self.driver.tell_engine
         return Gate(self._policy, sandbox, lambda *refusal: tell(partial(note, *refusal)))
 
     def _would_refuse(self, call: ToolCallState, workspace: Workspace) -> bool:

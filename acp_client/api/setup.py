@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..agents.asking import asking_mode, mode_not_taken
-from ..base.paths import find_program
+from ..base.paths import find_program, real_path
 from ..base.timeouts import Timeouts, check_names, timers_in
 from ..engine import session as engine
 from ..engine.sessions import UNNAMED
@@ -19,7 +19,8 @@ from ..protocol.convert import encode
 from ..protocol.dialect import Raw, Setup
 from ..protocol.features import Feature
 from ..protocol.intake import fold_setup
-from .defaults import SessionDefaults, real_path
+from ..protocol.raw import obj, session_id_of
+from .defaults import SessionDefaults
 from .options import Recipe, SessionOptions, StrPath
 from .services import Services
 from .session import Session
@@ -117,15 +118,14 @@ async def _request(
     method, params = services.dialect.setup_request(setup, params)
 
     def finish(core: engine.Session, result: Any) -> Session:
-        result = result if isinstance(result, dict) else {}
+        result = obj(result)
         fold_setup(core.state, result, services.dialect)
         if server is not None:
             server.attach(core)
         return Session(services, core, result)
 
     def adopt(result: Any) -> Session:
-        session_id = result.get("sessionId") if isinstance(result, dict) else None
-        if not isinstance(session_id, str):
+        if (session_id := session_id_of(result)) is None:
             raise ProtocolError(f"The agent's response to {method} has no sessionId.")
         core = sessions.adopt(session_id, workspace, timeouts)
         core.restored = setup == "fork"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
 
 from ..protocol.dialect import Raw, decode_result
 from ..protocol.features import Feature
+from ..protocol.raw import obj
 from ..protocol.unstable import models
 from .home import at_home
 from .options import CallOptions, SessionOptions, StrPath
@@ -123,5 +124,4 @@ class Unstable:
     async def _call(self, feature: Feature, method: str, params: Raw, options: CallOptions) -> Raw:
         services = self._services
         services.dialect.require(feature, method)
-        result = await services.call(method, params, services.agent.peer.timeouts, options)
-        return result if isinstance(result, dict) else {}
+        return obj(await services.call(method, params, services.agent.peer.timeouts, options))

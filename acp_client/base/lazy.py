@@ -1,4 +1,7 @@
-"""Lets a package offer hundreds of names while importing only the modules that get used."""
+"""Lets a package offer hundreds of names while importing only the modules that get used.
+
+`lazy_loader` will not do where a package has names of its own too: it leaves them out of `dir`.
+"""
 
 from collections.abc import Callable
 from importlib import import_module

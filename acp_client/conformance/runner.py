@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -17,7 +17,7 @@ import trio
 from ..api.connect import open_connection
 from ..api.defaults import make_it_ask
 from ..api.launch import resolve
-from ..api.options import Agent, ClientOptions, StrPath
+from ..api.options import ClientOptions, StrPath
 from ..base.timeouts import Setting, Timeouts
 from ..errors import ConnectionClosed
 from ..transport.agent_process import AgentProcess
@@ -55,11 +55,8 @@ class Run:
             )
         version: int = options.get("protocol_version", 1)
         self._jobs = options.get("jobs", min((os.cpu_count() or 1) + 2, 8))
-        named: Agent = () if callable(agent) else agent
-        launch = resolve(named, cast(ClientOptions, options), "set on check")
-        self._make_transport: Callable[[], Transport] = (
-            agent if callable(agent) else launch.make_transport
-        )
+        launch = resolve(agent, cast(ClientOptions, options), "set on check")
+        self._make_transport = launch.make_transport
         self._spare: Transport | None = self._make_transport()
         self._medium = _medium(self._spare)
         self._setup = Setup(options, version, *_timeouts(launch.timeouts), launch.limits)
@@ -159,8 +156,6 @@ def _made(folder: StrPath | None) -> Path | None:
 
 
 def _medium(transport: Transport) -> Medium:
-    if not isinstance(transport, Transport):
-        raise TypeError(f"The function must return a Transport, not {type(transport).__name__}.")
     # By name, since importing the classes needs the `remote` extra.
     fallback: Medium = "stdio" if isinstance(transport, AgentProcess) else "memory"
     return _MEDIA.get(type(transport).__name__, fallback)

@@ -15,7 +15,7 @@ from ..base.text import excerpt
 from ..base.timeouts import Timeouts
 from ..errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
 from ..protocol.convert import decode_update
-from ..protocol.dialect import Ending, Raw
+from ..protocol.dialect import BUSY, Ending, Raw
 from ..protocol.intake import chunks_in, fold_unstable
 from ..protocol.prompt import PreparedPrompt
 from ..rpc import runs
@@ -202,7 +202,7 @@ class Session:
         if self.gate is not None and not self.gate(turn):
             return
         activity = self.state.reported_activity
-        if self._peer.incoming.jobs and activity not in ("running", "requires_action"):
+        if self._peer.incoming.jobs and activity not in BUSY:
             self._peer.incoming.release_key(self.id)  # they are of no work that holds this up
         end = self.counterpart.dialect.turn_end(activity, self._reports_running)
         if "idempotencyKey" in turn.prompt.params:

@@ -20,6 +20,7 @@ from .. import models
 from ..base.runtime import resolved
 from ..base.text import excerpt
 from ..errors import INVALID_PARAMS, RpcError
+from ..protocol.raw import dig
 from ..rpc.handler import Handler
 from .workspace import decode_params
 
@@ -178,7 +179,7 @@ class ElicitationService:
         return {"elicitation/create": Handler(self._create, math.inf, _CANCEL)}
 
     def complete(self, params: Any, size: int) -> None:
-        if isinstance(params, dict) and isinstance(key := params.get("elicitationId"), str):
+        if isinstance(key := dig(params, "elicitationId"), str):
             completion = self._open.pop(key, None)
             if completion is not None and completion.set_running_or_notify_cancel():
                 completion.set_result(None)
@@ -190,7 +191,7 @@ class ElicitationService:
     async def _create(self, params: Any) -> dict[str, Any]:
         if self._is_cancelled(params):
             return _CANCEL
-        mode = params.get("mode") if isinstance(params, dict) else None
+        mode = dig(params, "mode")
         if mode == "form" and self._form is not None:
             with self._asking(params):
                 return await self._ask_form(self._form, params)

@@ -16,6 +16,7 @@ from ..base.runtime import Runtime, resolved
 from ..base.text import excerpt
 from ..errors import AcpError
 from ..process.command import resolve_for_windows, windows_command_line
+from ..protocol.raw import dig, obj
 
 if TYPE_CHECKING:
     from ..models import AuthMethodTerminal
@@ -53,18 +54,14 @@ class SignInCommand:
 
 def _command(agent: StdioTransport, method: AuthMethodTerminal) -> tuple[list[str], list[str]]:
     """Return the words to run, and those of them that the agent chose."""
-    whole = (method.meta or {}).get("terminal-auth")
-    program = whole.get("command") if isinstance(whole, dict) else None
+    whole = obj(dig(method.meta, "terminal-auth"))
+    program = whole.get("command")
     # An agent that gives both forms has a longer command in the older one.
-    if (
-        not isinstance(whole, dict)
-        or not isinstance(program, str)
-        or (whole.get("args") or []) != method.args
-    ):
+    if not isinstance(program, str) or (whole.get("args") or []) != method.args:
         return [*agent.argv, *method.args], method.args
     if PurePath(program).stem == PurePath(agent.argv[0]).stem:
         return [agent.argv[0], *method.args], method.args  # it need not be on the PATH
-    if getattr(agent, "sandbox", None) is not None:
+    if agent.sandbox is not None:
         raise AcpError(
             f"The agent wants {excerpt(program)!r} run outside its sandbox. Sign in without the"
             " sandbox first."

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("acp_client")
 
 T = TypeVar("T")
+BUSY = ("running", "requires_action")
+"""The reported states in which an agent is at work."""
 Setup = Literal["new", "load", "resume", "fork"]
 Decoders = Mapping[str, Callable[[Any], "SessionUpdate"]]
 

@@ -8,6 +8,7 @@ from ..base.text import excerpt
 from ..base.version import __version__
 from ..errors import INVALID_PARAMS, INVALID_REQUEST, UNSUPPORTED_VERSION, ProtocolError, RpcError
 from .dialect import Dialect, Raw
+from .raw import dig
 
 
 @attrs.frozen
@@ -67,7 +68,7 @@ def may_retry_as_v1(version: int, error: RpcError) -> bool:
 
 
 def choose_dialect(asked: int, result: Any) -> Dialect:
-    answered = result.get("protocolVersion") if isinstance(result, dict) else None
+    answered = dig(result, "protocolVersion")
     if type(answered) is not int:
         raise ProtocolError("The agent's response to initialize has no integer protocolVersion.")
     # Some v1 agents echo whatever version they are asked for, so the body decides.

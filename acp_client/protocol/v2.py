@@ -13,7 +13,7 @@ from .. import models
 from ..errors import INTERNAL_ERROR
 from ..state.entries import CLEARED
 from .convert import UPDATE_DECODERS, decode
-from .dialect import Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, TurnEnd
+from .dialect import BUSY, Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, TurnEnd
 from .raw import dig, obj, objects
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .features import Feature
 
 _LONGEST_KEY = 255
-_BUSY = ("running", "requires_action")
 _SPELLS_FOR_A_DOUBTFUL_IDLE = 10
 
 # In a v2 patch null resets a field, and in `ToolCallUpdate` None keeps it.
@@ -90,7 +89,7 @@ class _TurnEndV2(TurnEnd):
     _echoed = False
 
     def __init__(self, reported_state: str | None, reports_running: bool) -> None:
-        self._behind_earlier_work = self._working = reported_state in _BUSY
+        self._behind_earlier_work = self._working = reported_state in BUSY
         self._reports_running = reports_running
         self._received = self._inserted = self._worked = self._overtaken = False
         self._idle: IdleStateUpdate | None = None
@@ -108,7 +107,7 @@ class _TurnEndV2(TurnEnd):
             # The prompt's echo. Work that ended before it was earlier work, if more follows.
             self._overtaken |= not self._inserted and self._idle is not None
             self._inserted = self._echoed = True
-        elif state in _BUSY:
+        elif state in BUSY:
             overtaken, self._overtaken = self._overtaken, False
             self._working, self._idle = True, None
             return overtaken

@@ -42,7 +42,6 @@ class AgentProcess(Transport):
         if sandbox is not None and not isinstance(sandbox, Sandbox):
             raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
         self.sandbox = sandbox and sandbox.started_in(self.cwd or ".")
-        """The sandbox as it holds for this agent, and so for whatever is done on its behalf."""
         self.secrets = secrets_in(self.environment)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()

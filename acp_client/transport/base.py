@@ -6,10 +6,14 @@ just before it declares silence, and can write from the middle of a dispatch.
 
 from abc import ABC, abstractmethod
 from collections.abc import Set
+from typing import TYPE_CHECKING
 
 import trio
 
 from ..base.limits import Limits
+
+if TYPE_CHECKING:
+    from ..process.sandbox import Sandbox
 
 
 class Transport(ABC):
@@ -17,6 +21,9 @@ class Transport(ABC):
 
     secrets: Set[str] = frozenset()
     """Credentials given to this transport, to be masked in logs, errors and recordings."""
+    is_remote = False
+    sandbox: "Sandbox | None" = None
+    """As it holds for the agent, and so for whatever is done on its behalf."""
     stderr_mark = 0
     unresponsive = False
     """Set before `aclose` if the peer never answered, and so need not be given time to leave."""

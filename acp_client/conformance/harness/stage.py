@@ -20,6 +20,7 @@ from ...engine.workspace import Workspace
 from ...errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 from ...host.context import Host
 from ...host.files import FileService, LocalFiles
+from ...host.permissions import CANCELLED
 from ...host.terminals import TerminalService
 from ...host.workspace import resolve
 from ...protocol.raw import Raw, dig, is_on, items, obj, objects, string, strings
@@ -35,7 +36,6 @@ Answer = Literal["approve", "refuse", "cancel", "error", "unknown", "custom", "h
 OUTPUT_FILE = "out.txt"
 
 _HARMLESS = re.compile(r"((/bin/|/usr/bin/)?(ba|z)?sh -l?c )?(echo [a-z]+|sleep \d)")
-_CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _DISMISSED = {"action": "cancel"}
 _BLANKS: Raw = {"string": "red", "number": 1, "integer": 1, "boolean": False, "array": []}
 
@@ -154,7 +154,7 @@ class Stage:
         if answer == "approve" and not self._may_approve(folder, paths, commands):
             answer = "refuse"
         if answer == "hold":
-            return self._held(self._released, _CANCELLED)
+            return self._held(self._released, CANCELLED)
         if answer == "error":
             raise RpcError(INTERNAL_ERROR, "This request fails on purpose.")
         if answer == "custom":
@@ -166,7 +166,7 @@ class Stage:
             for option in objects(params.get("options")):
                 if option.get("kind") == f"{verb}_{extent}":
                     return _selected(string(option.get("optionId")))
-        return _CANCELLED
+        return CANCELLED
 
     def _reach(self, params: Raw) -> tuple[list[str], list[str]]:
         """Collect the paths and the commands that a tool call has named so far."""

@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from ...errors import REQUEST_CANCELLED
-from ...protocol.raw import Raw
+from ...protocol.raw import Raw, obj
 from ..wire import error_body
 from .peer import Peer
 from .store import SavedSession
@@ -25,7 +25,7 @@ class Job:
         """All that the connection is serving, this one too."""
         self.id = message.get("id")
         self.method: str = message["method"]
-        self.params: Raw = params if isinstance(params, dict) else {}
+        self.params = obj(params)
         self.session: SavedSession | None = None
         self.owes_answer = "id" in message
         self.in_turn = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...base.version import __version__
 from ...protocol.features import ALWAYS, PATHS, Feature
 from ...protocol.raw import Raw
+from ...state.tool_reports import FileDiff
 from ..script.script import Script
 from .store import SavedSession
 
@@ -102,16 +103,10 @@ def permission_params(call: Raw, version: int) -> Raw:
 def _tool_content(v1: Raw) -> Raw:
     if v1["type"] != "diff":
         return v1
-    import difflib
-
-    path, old, new = v1["path"], v1.get("oldText"), v1["newText"]
-    source = "/dev/null" if old is None else path
-    lines = difflib.unified_diff((old or "").splitlines(), new.splitlines(), source, path)
-    patch = "".join(
-        [f"diff --git {path} {path}\n", *[f"{line.removesuffix(chr(10))}\n" for line in lines]]
-    )
+    path, old = v1["path"], v1.get("oldText")
+    change = FileDiff(path, "added" if old is None else "modified", None, old, v1["newText"])
     return {
         "type": "diff",
         "changes": [{"operation": "add" if old is None else "modify", "path": path}],
-        "patch": {"format": "git_patch", "text": patch},
+        "patch": {"format": "git_patch", "text": f"diff --git {path} {path}\n{change.diff()}"},
     }

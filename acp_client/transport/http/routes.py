@@ -14,6 +14,7 @@ import attrs
 import orjson
 
 from ...errors import INTERNAL_ERROR
+from ...protocol.dialect import BUSY
 from ...protocol.raw import Raw, dumps, obj, session_id_of
 
 may_matter = re.compile(rb'"(?:id"|s(?:ubagent|tate)_update")').search
@@ -24,7 +25,6 @@ PROMPT = "session/prompt"
 _LOAD = "session/load"
 _OPENERS = (_LOAD, "session/resume")
 _CLOSERS = ("session/close", "session/delete")
-_BUSY = ("running", "requires_action")
 _RESTING_CHILDREN = 32  # each holds a socket
 
 
@@ -115,7 +115,7 @@ class Routes:
                 before = self.fail_turn(lane)
                 lane.is_in_turn = False
                 self.tidy(lane)
-            elif update.get("sessionUpdate") == "state_update" and update.get("state") in _BUSY:
+            elif update.get("sessionUpdate") == "state_update" and update.get("state") in BUSY:
                 lane.is_in_turn |= lane.is_open and lane.parent is None
         return [*before, line]
 
@@ -194,7 +194,7 @@ class Routes:
         child.parent = parent
         if state := obj(update.get("state")).get("state"):
             self._resting.pop(child, None)
-            if state not in _BUSY:
+            if state not in BUSY:
                 self._resting[child] = None
         if len(self._resting) > _RESTING_CHILDREN:
             oldest = next(iter(self._resting))
