@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from ..base.paths import StrPath
 from ..base.text import printable
 from ..errors import ConfigError
 from ..host.permissions import Policy
@@ -23,12 +22,11 @@ _HEADING = re.compile(r"""\s*\[\[?[\w\s.'"-]+\]\]?\s*(#.*)?""")
 
 
 def load_rules(
-    path: str | os.PathLike[str], *, ask: Policy | None = None, ask_timeout_ms: float | None = None
+    path: StrPath, *, ask: Policy | None = None, ask_timeout_ms: float | None = None
 ) -> Rules:
     """Read a rules file into a policy, or raise `ConfigError`. The keywords go to `Rules`."""
-    file = Path(os.path.expanduser(path))
-    text = read_file(file)
-    document = parse_toml(text, file)
+    text = read_file(path)
+    document = parse_toml(text, path)
     try:
         for key in document.keys() - {"rules"}:
             advice = "Begin each rule with [[rules]]."
@@ -37,7 +35,7 @@ def load_rules(
             raise ValueError("It holds no rule. Begin each with [[rules]].")
         rules = read_rules(document["rules"], text, ["rules"])
     except ValueError as error:
-        raise ConfigError(printable(f"{file}: {error}")) from None
+        raise ConfigError(printable(f"{path}: {error}")) from None
     return Rules(rules, ask=ask, ask_timeout_ms=ask_timeout_ms)
 
 

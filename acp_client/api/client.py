@@ -22,9 +22,9 @@ from ..errors import (
     RpcError,
     SessionClosed,
 )
-from ..protocol.dialect import Dialect, Raw, decode_optional
+from ..protocol.dialect import Dialect, decode_optional
 from ..protocol.features import Feature
-from ..protocol.raw import session_id_of
+from ..protocol.raw import Raw, session_id_of
 from ..runtime.driver import Driver
 from ..transport.stdio import StdioTransport
 from .connection import BaseConnection, ConnectionView

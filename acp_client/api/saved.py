@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..errors import ProtocolError
-from ..protocol.dialect import Dialect, Raw, Setup, decode_result
+from ..protocol.dialect import Dialect, Setup, decode_result
+from ..protocol.raw import Raw
 from .defaults import SessionDefaults
 from .options import SessionOptions, StrPath
 from .services import Services

@@ -15,8 +15,9 @@ from ..engine.workspace import Workspace
 from ..host.context import Host
 from ..host.permission_service import PermissionService
 from ..host.permissions import OwnPolicy, deny_all
-from ..protocol.dialect import Dialect, Raw
+from ..protocol.dialect import Dialect
 from ..protocol.negotiation import Offer
+from ..protocol.raw import Raw
 from ..rpc.handler import Handler
 from ..rpc.peer import Observer
 from ..runtime.driver import Driver

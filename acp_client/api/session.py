@@ -11,8 +11,9 @@ from ..base.text import excerpt
 from ..base.timeouts import Timeouts, check_names
 from ..engine import session, turn
 from ..errors import NOT_FOUND, NotSupported, RpcError
-from ..protocol.dialect import Raw, decode_result
+from ..protocol.dialect import decode_result
 from ..protocol.prompt import Prompt, prepare
+from ..protocol.raw import Raw
 from ..state.result import Output, TurnResult
 from ..state.session_state import SessionState, choices
 from .home import at_home

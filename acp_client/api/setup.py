@@ -16,10 +16,10 @@ from ..engine.sessions import UNNAMED
 from ..engine.workspace import Workspace
 from ..errors import ProtocolError, RpcError
 from ..protocol.convert import encode
-from ..protocol.dialect import Raw, Setup
+from ..protocol.dialect import Setup
 from ..protocol.features import Feature
 from ..protocol.intake import fold_setup
-from ..protocol.raw import obj, session_id_of
+from ..protocol.raw import Raw, obj, session_id_of
 from .defaults import SessionDefaults
 from .options import Recipe, SessionOptions, StrPath
 from .services import Services

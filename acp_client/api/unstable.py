@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
 
-from ..protocol.dialect import Raw, decode_result
+from ..protocol.dialect import decode_result
 from ..protocol.features import Feature
-from ..protocol.raw import obj
+from ..protocol.raw import Raw, obj
 from ..protocol.unstable import models
 from .home import at_home
 from .options import CallOptions, SessionOptions, StrPath

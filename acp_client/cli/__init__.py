@@ -46,12 +46,10 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _SUBCOMMANDS and not ctx.resilient_parsing:
-            import difflib
+            from ..base.text import did_you_mean
 
-            close = difflib.get_close_matches(args[0].lower(), _SUBCOMMANDS, 1)
-            advice = (
-                f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(_SUBCOMMANDS)}."
-            )
+            names = _SUBCOMMANDS
+            advice = did_you_mean(args[0], names) or f"Choose from: {', '.join(names)}."
             ctx.fail(f"There is no command {args[0][:60]!r}. {advice}")
         return super().resolve_command(ctx, args)
 

@@ -15,9 +15,10 @@ from ..base.text import excerpt
 from ..base.timeouts import Timeouts
 from ..errors import AcpError, ConnectionClosed, SessionClosed, SessionStuck
 from ..protocol.convert import decode_update
-from ..protocol.dialect import BUSY, Ending, Raw
+from ..protocol.dialect import BUSY, Ending
 from ..protocol.intake import chunks_in, fold_unstable
 from ..protocol.prompt import PreparedPrompt
+from ..protocol.raw import Raw
 from ..rpc import runs
 from ..rpc.clock import Alarm
 from ..rpc.request import Request

@@ -228,9 +228,7 @@ class Pool(PoolView, Closable):
         try:
             return await best.lease()
         except AgentNotStarted:
-            if not (
-                filled := [supervisor for supervisor in supervisors if supervisor.agent is not None]
-            ):
+            if not (filled := [each for each in supervisors if each.agent is not None]):
                 raise
         return await min(filled, key=Supervisor.preference).lease()
 

@@ -64,10 +64,8 @@ class PooledSession(PooledSessionView):
     @asynccontextmanager
     async def _lease(self) -> AsyncIterator[Session]:
         self._check_open()
-        async with prepared(self._agent.supervisor.shared, self._acquire, self._restore) as (
-            _,
-            session,
-        ):
+        shared = self._agent.supervisor.shared
+        async with prepared(shared, self._acquire, self._restore) as (_, session):
             self._users += 1
             try:
                 yield session

@@ -10,13 +10,8 @@ from typing import Any
 import attrs
 
 from ..errors import AgentNotStarted
-from .command import (
-    check_runnable,
-    explain_failure,
-    quoted,
-    resolve_for_windows,
-    windows_command_line,
-)
+from .command import check_runnable, resolve_for_windows, windows_command_line
+from .failure import explain_failure, quoted
 from .sandbox import Sandbox
 
 
@@ -34,12 +29,7 @@ class Request:
 
 def spawn(request: Request, windows_flags: int = 0) -> subprocess.Popen[bytes]:
     """Run the command, or raise `AgentNotStarted`."""
-    argv, cwd, environment, sandbox = (
-        request.argv,
-        request.cwd,
-        request.environment,
-        request.sandbox,
-    )
+    argv, cwd, environment = request.argv, request.cwd, request.environment
     popen: Callable[..., subprocess.Popen[Any]] = partial(
         subprocess.Popen,
         bufsize=0,
@@ -50,8 +40,8 @@ def spawn(request: Request, windows_flags: int = 0) -> subprocess.Popen[bytes]:
         start_new_session=True,
     )
     try:
-        if sandbox:
-            return _confined(sandbox, argv, cwd, environment, popen)
+        if request.sandbox:
+            return _confined(request.sandbox, argv, cwd, environment, popen)
         if sys.platform == "win32":
             line = windows_command_line(resolve_for_windows(argv, cwd, environment))
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW

@@ -16,7 +16,7 @@ from ..base.text import as_text
 from ..errors import NotSupported, ProtocolError
 from .convert import UPDATE_DECODERS, DecodeError, decode
 from .features import PATHS, Feature, is_advertised
-from .raw import Raw as Raw
+from .raw import Raw, dig
 
 if TYPE_CHECKING:
     from ..models import AuthMethod, SessionConfigOption, SessionUpdate, ToolCallUpdate, Usage
@@ -50,7 +50,7 @@ def decode_optional(cls: type[T], raw: Any) -> T | None:
 
 def _with_terminal_type(method: Any) -> Any:
     """Respell a terminal sign-in that is offered in `_meta`, as it was before it had a type."""
-    meta = method.get("_meta") if isinstance(method, dict) else None
+    meta = dig(method, "_meta")
     if not isinstance(meta, dict) or method.get("type") == "terminal":
         return method
     details = meta if meta.get("type") == "terminal" else meta.get("terminal-auth")

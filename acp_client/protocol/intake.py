@@ -9,8 +9,8 @@ from .. import models
 from ..base.markers import UNSET
 from ..base.text import as_text
 from .convert import DecodeError, decode
-from .dialect import Dialect, Raw, decode_optional
-from .raw import dig, objects
+from .dialect import Dialect, decode_optional
+from .raw import Raw, dig, objects
 
 if TYPE_CHECKING:
     from ..state.session_state import SessionState

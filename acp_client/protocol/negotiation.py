@@ -7,8 +7,8 @@ import attrs
 from ..base.text import excerpt
 from ..base.version import __version__
 from ..errors import INVALID_PARAMS, INVALID_REQUEST, UNSUPPORTED_VERSION, ProtocolError, RpcError
-from .dialect import Dialect, Raw
-from .raw import dig
+from .dialect import Dialect
+from .raw import Raw, dig
 
 
 @attrs.frozen

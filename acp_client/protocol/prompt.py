@@ -15,8 +15,9 @@ from .convert import DecodeError, decode_as, encode
 
 if TYPE_CHECKING:
     from ..content import Buffer
-    from .dialect import Dialect, Raw
+    from .dialect import Dialect
     from .features import Feature
+    from .raw import Raw
 
 Block: TypeAlias = "str | os.PathLike[str] | models.ContentBlock | Buffer | Mapping[str, object]"
 """Text, a path to link to, a content block, a buffer, or a content block in wire form."""

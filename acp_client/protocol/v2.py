@@ -13,8 +13,8 @@ from .. import models
 from ..errors import INTERNAL_ERROR
 from ..state.entries import CLEARED
 from .convert import UPDATE_DECODERS, decode
-from .dialect import BUSY, Decoders, Dialect, Ending, Raw, SessionDecoders, Setup, TurnEnd
-from .raw import dig, obj, objects
+from .dialect import BUSY, Decoders, Dialect, Ending, SessionDecoders, Setup, TurnEnd
+from .raw import Raw, dig, obj, objects
 
 if TYPE_CHECKING:
     from ..models import IdleStateUpdate, SessionConfigOption, SessionUpdate, ToolCallUpdate

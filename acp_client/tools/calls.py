@@ -23,7 +23,7 @@ from ..host.judge import Action
 from ..host.permissions import Outcome, PermissionRequest, Policy, decide, runnable
 from ..host.rules import Rules
 from ..host.subject import subject_of
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw
 from ..rpc.handler import Handler
 from ..rpc.peer import Peer
 from ..state.entries import ToolCallState
@@ -91,9 +91,8 @@ class Calls:
         except (Exception, SystemExit) as error:
             logger.warning("The tool %s failed.", tool.name, exc_info=error)
             return failure(self._peer.mask(f"{type(error).__name__}: {error}"))
-        if (
-            size := len(orjson.dumps(result))
-        ) + _ENVELOPE_BYTES > self._host.limits.max_message_bytes:
+        size = len(orjson.dumps(result))
+        if size + _ENVELOPE_BYTES > self._host.limits.max_message_bytes:
             return failure(f"The result has {size:,} bytes, which is over max_message_bytes.")
         return result
 

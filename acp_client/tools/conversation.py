@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -10,16 +11,14 @@ from typing import TypeAlias
 import orjson
 
 from ..base.runtime import Handle
-from ..errors import INTERNAL_ERROR, INVALID_REQUEST
-from ..protocol.dialect import Raw
+from ..errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
+from ..protocol.raw import Raw
 from ..runtime.driver import Driver
 from . import mcp
 
 Notify: TypeAlias = Callable[[str, Raw], object]
 Serve: TypeAlias = Callable[[object, object, Notify], Awaitable[Raw]]
 """Takes a request's method and params, and gives its `result` or its `error` under that key."""
-
-_PARSE_ERROR = -32700
 
 
 class Conversation:
@@ -63,12 +62,10 @@ class Conversation:
 
     def _refuse_unread(self, line: bytes) -> None:
         """Half a character is refused by orjson, but the caller must still get its answer."""
-        import json
-
         key = None
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             key = orjson.loads(orjson.dumps(json.loads(line)["id"]))
-        self._refuse(key, _PARSE_ERROR, "The request is not valid JSON, or not valid Unicode.")
+        self._refuse(key, PARSE_ERROR, "The request is not valid JSON, or not valid Unicode.")
 
     async def _answer(self, key: str | int, method: object, params: object) -> None:
         try:

@@ -16,7 +16,7 @@ import orjson
 
 from .. import models
 from ..protocol.convert import encode
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw
 from ..typed.shape import Misfit, Schema, Shape, shape_of_type, to_json
 
 # Models take 64 characters, and agents put the server's name in front.

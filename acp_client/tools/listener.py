@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Protocol
 import trio
 
 from ..errors import NotSupported
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw
 from ..rpc.framing import LineSplitter
 from . import stub
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..base.version import __version__
 from ..errors import METHOD_NOT_FOUND, RpcError
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw, dig
 from .function import Tool
 
 CALL = "tools/call"
@@ -55,6 +55,5 @@ def _introduction(tools: Sequence[Tool]) -> Raw:
 
 
 def progress_token(params: Raw) -> str | int | None:
-    meta = params.get("_meta")
-    token = meta.get("progressToken") if isinstance(meta, dict) else None
+    token = dig(params, "_meta.progressToken")
     return token if isinstance(token, str | int) else None

@@ -9,8 +9,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable
-from typing import Any
 
+from ..protocol.raw import dig
 from ..state.entries import ToolCallState
 
 _SPELLINGS = ("mcp__{}__{}", "mcp_{}_{}", "{}__{}", "{}_{}", "{}/{}")
@@ -41,21 +41,15 @@ def tool_called(
 
     `announcer` is the agent's name, or None if the call is known only from a permission request.
     """
-    if _at(call.meta, "is_mcp_tool_call") is True:  # codex
-        named = _at(call.raw_input, "server"), _at(call.raw_input, "tool")
+    if dig(call.meta, "is_mcp_tool_call") is True:  # codex
+        named = dig(call.raw_input, "server"), dig(call.raw_input, "tool")
     elif call.kind in _NEVER_MCP:
         return None
-    elif gemini := _at(call.meta, "gemini-cli", "mcp"):
-        named = _at(gemini, "server_name"), _at(gemini, "tool_name")
+    elif gemini := dig(call.meta, "gemini-cli.mcp"):
+        named = dig(gemini, "server_name"), dig(gemini, "tool_name")
     else:
-        name = call.name or _at(call.meta, "claudeCode", "toolName") or _at(call.meta, "toolName")
+        name = call.name or dig(call.meta, "claudeCode.toolName") or dig(call.meta, "toolName")
         if not name and announcer in _NAME_IS_FIRST_TITLE:
             name = call.first_title
         return next((tool for tool in tools if name in spellings(server, tool)), None)
     return next((tool for tool in tools if named == (server, tool)), None)
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from ..base.limits import Limits
 from ..engine.session import Session
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw
 from ..runtime.driver import Driver
 from . import mcp
 from .conversation import Conversation, Serve
@@ -45,7 +45,7 @@ class Server:
     def listen(self, serve: Serve, token: str, limits: Limits) -> None:
         """Be reached through the stub."""
         driver = self._driver
-        listener = self._listener = Listener(token, getattr(driver.transport, "sandbox", None))
+        listener = self._listener = Listener(token, driver.transport.sandbox)
         self.entry = listener.entry(self.name)
 
         def accept(send: Callable[[bytes], None]) -> Conversation:

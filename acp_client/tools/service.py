@@ -18,7 +18,7 @@ from ..engine.turn import DONE, Turn
 from ..errors import INVALID_PARAMS, NOT_FOUND, NotSupported, RpcError
 from ..host.context import Host
 from ..host.permissions import PermissionRequest, Policy
-from ..protocol.dialect import Raw
+from ..protocol.raw import Raw, obj
 from ..rpc.handler import Handler
 from ..runtime.driver import Driver
 from . import mcp, sharing
@@ -88,7 +88,7 @@ class ToolService:
         return server.tools.get(name) if server else None
 
     def _serve_message(self, params: Any) -> Any:
-        get = params.get if isinstance(params, dict) else {}.get
+        get = obj(params).get
         if server := self._servers.get(str(get("serverId"))):
             ids = {"serverId": get("serverId"), "requestId": get("requestId")}
 
@@ -101,7 +101,7 @@ class ToolService:
         raise RpcError(NOT_FOUND, "Unknown MCP server")
 
     async def _serve(self, server: Server, method: object, params: object, notify: Notify) -> Raw:
-        params = params if isinstance(params, dict) else {}
+        params = obj(params)
         try:
             if method == mcp.CALL:
                 return {"result": await self._call(server, params, notify) | mcp.COMPLETE}

@@ -7,7 +7,10 @@ making text safe for a terminal or a page is left to whoever draws it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import gc
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
 import attrs
@@ -90,6 +93,16 @@ class Timeline:
         return text + (f", in {duration(self.seconds)}" if self.seconds else ", no times")
 
 
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """Millions of objects are made and all are kept, so looking for garbage only takes time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def build(
     name: str,
     records: Iterable[Record],
@@ -147,7 +160,7 @@ class _Builder:
     def __init__(self, silence_seconds: float) -> None:
         self.steps: list[Step] = []
         self._silence_seconds = silence_seconds
-        self._sessions: dict[str | None, _Session] = {}
+        self._sessions: dict[str | None, _Session] = defaultdict(_Session)
         self._asked: dict[tuple[Direction, str], tuple[Step, str, Raw]] = {}
         self._record = Record(0, "in", None, b"")
         self._session_id: str | None = None
@@ -157,7 +170,8 @@ class _Builder:
         self._record, message = record, obj(record.message)
         method, params = message.get("method"), obj(message.get("params"))
         if method == "initialize":  # another connection
-            self._sessions, self._asked = {}, {}
+            self._sessions.clear()
+            self._asked.clear()
         if isinstance(method, str):
             self._enter(session_id_of(params))
             if "id" in message:
@@ -178,10 +192,8 @@ class _Builder:
 
     def _enter(self, session_id: str | None) -> None:
         t = self._record.t
-        session = self._sessions.get(session_id) or self._sessions.setdefault(
-            session_id, _Session()
-        )
-        self._session_id, self._session = session_id, session
+        self._session_id = session_id
+        self._session = session = self._sessions[session_id]
         if t - session.last_t >= self._silence_seconds and (awaited := session.awaited()):
             self._new("silence", "silence", awaited).start = session.last_t
         session.last_t = t

@@ -53,6 +53,10 @@ def is_terminal(stream: TextIO | None) -> bool:
     return capable and is_interactive(stream)
 
 
+def has_colour(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
 def write(stream: TextIO | None, text: str) -> None:
     """Write all of `text` now. No buffer is used, so none is left locked or unflushed at exit."""
     if stream is None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ...base.text import excerpt, printable
+from ...base.text import excerpt, last_lines, printable
 from .ending import DONE, FAILED, REFUSED
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ...state.result import TurnResult
 
 _LISTED = 20
-_STDERR_CHARACTERS = 2000
 # A command or an unknown tool may be an agent's way to edit, so it ranks between the two.
 _REACH = {"edit": 2, "delete": 2, "move": 2, "read": 0, "search": 0, "fetch": 0, "think": 0}
 
@@ -46,7 +45,8 @@ def judge(result: TurnResult) -> Verdict:
     if _reach(result.refused) > _reach(done):
         return Verdict("refused", "The agent was refused what it needed for the work.")
     if not result.ok:
-        return Verdict("failed", f"The agent ended the turn with nothing to show.{_stderr(result)}")
+        said = (lines := last_lines(printable(result.stderr))) and f" Its stderr:{lines}"
+        return Verdict("failed", f"The agent ended the turn with nothing to show.{said}")
     return Verdict("done")
 
 
@@ -77,8 +77,3 @@ def _named(call: ToolCallState) -> str:
     whole = [path for path in call.paths if os.path.isabs(path)] or call.paths
     paths = ", ".join(path for path in whole if path not in title)
     return f"{title} ({excerpt(paths, 1000)})" if paths else title
-
-
-def _stderr(result: TurnResult) -> str:
-    lines = printable(result.stderr).strip()[-_STDERR_CHARACTERS:].splitlines()[-_LISTED:]
-    return " Its stderr:" + "".join(f"\n  {line}" for line in lines) if lines else ""

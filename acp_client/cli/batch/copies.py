@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
 import trio
 
+from ...base.paths import user_folder
 from ...changes.git import Git, GitFailed
 
 _GIT_SECONDS = 600
@@ -26,7 +26,7 @@ def open_copies(results: Path) -> Iterator[Path]:
     The place follows from the results' path, so a resumed batch clears up after a killed one. It
     is away from the project, whose root an agent would find by looking upwards.
     """
-    home = platformdirs.user_cache_path("acp-client", appauthor=False).resolve() / "copies"
+    home = user_folder("cache").resolve() / "copies"
     root = home / hashlib.sha256(os.fsencode(results.resolve())).hexdigest()[:16]
     remove(root)
     root.mkdir(0o700, parents=True, exist_ok=True)

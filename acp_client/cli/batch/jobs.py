@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import hashlib
-import ntpath
 import os
 import posixpath
 import re
@@ -22,6 +21,7 @@ from ...agents.source import decode, slip_in
 from ...api.options import SessionOptions
 from ...base.limits import MIB, Limits
 from ...base.text import excerpt
+from ...protocol.raw import is_absolute
 from ..base.ending import BadInput, checking_input
 from ..flags.settings import Settings
 from ..flags.target import Target
@@ -165,7 +165,7 @@ def _check_paths(job: Job, targets: Sequence[Target]) -> None:
 def folder_of(job: Job, target: Target) -> str:
     start = target.folder if target.names_folder or not job.cwd else "."
     named = posixpath.join(start, job.cwd) if job.cwd else start
-    if not target.shares_files and (posixpath.isabs(named) or ntpath.isabs(named)):
+    if not target.shares_files and is_absolute(named):
         return named
     return os.path.abspath(os.path.join(start, os.path.expanduser(job.cwd or ".")))
 

@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from ...base.page import head
 from ...base.text import as_text, excerpt, printable
 from .tally import Record, Tally, shown_count, shown_money, shown_time
 from .trials import Trial
 
 _LONGEST_TEXT = 20_000
 _SHORT_PROMPT = 20  # it fits on its row
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: #777f8a; --good: #1a8a45; --bad: #d1242f }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem;
@@ -47,10 +47,7 @@ def render(
     heading, *agents = totals
     body = "".join(f"<tr>{_each('td', row)}</tr>" for row in agents)
     yield (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{_text(title)}</title><style>{_STYLE}</style><h1>{_text(title)}</h1>"
+        f"{head(title, _STYLE)}<h1>{_text(title)}</h1>"
         f'<div class="wide"><table><tr>{_each("th", heading)}</tr>'
         f"{body}</table></div>"
         f'<h2>Prompts</h2><div class="head">{_each("span", ["", *(a[0] for a in agents)])}</div>\n'

@@ -6,10 +6,10 @@ import re
 
 import trio
 
-from ...base.text import excerpt
+from ...base.text import duration, excerpt
 from ..base.output import OUTPUT
 from ..terminal.screen import Screen
-from .tally import Record, Tally, shown_time
+from .tally import Record, Tally
 from .trials import Trial
 
 _BAR_WIDTH = 24
@@ -48,16 +48,14 @@ class Progress:
         text = f"[{bar}] {finished}/{total}" + f", {bad} without success" * bool(bad)
         if finished:
             left = (trio.current_time() - self._began) * (total - finished) / finished
-            text += f", about {shown_time(left * 1000)} left"
+            text += f", about {duration(left)} left"
         self._screen.status(text)
         OUTPUT.start()
 
 
 def _cause(outcome: Record) -> str:
     if error := outcome.get("error"):
-        return re.split(r"\n(?! )", error["message"], maxsplit=1)[
-            0
-        ]  # with the lines that it quotes
+        return re.split(r"\n(?! )", error["message"])[0]  # with the lines that it quotes
     if outcome["stop_reason"] != "end_turn":
         return str(outcome["stop_reason"])
     if check := outcome.get("check"):

@@ -10,6 +10,9 @@ from typing import Any
 
 import attrs
 
+from ...base.text import duration
+from ...protocol.raw import dig
+
 Record = dict[str, Any]
 Money = dict[str, Decimal]
 """An amount of each currency. Ten times 0.1 has to reach a limit of 1, so these are no floats."""
@@ -30,17 +33,14 @@ class Tally:
 
     @classmethod
     def of(cls, record: Record, offset: int) -> Tally:
-        usage, cost, changes = (record.get(key) for key in ("usage", "cost", "changes"))
-        amount = _number(cost.get("amount")) if isinstance(cost, dict) else None
+        amount, changes = _number(dig(record, "cost.amount")), record.get("changes")
         return cls(
             record["status"],
             record.get("passed"),
             _number(record.get("duration_ms")),
             len(changes) if isinstance(changes, list) else None,
-            _number(usage.get("totalTokens")) if isinstance(usage, dict) else None,
-            {str(cost.get("currency")): Decimal(str(amount))}
-            if cost and amount is not None
-            else {},
+            _number(dig(record, "usage.totalTokens")),
+            {} if amount is None else {str(dig(record, "cost.currency")): Decimal(str(amount))},
             record["attempt"],
             offset,
         )
@@ -121,11 +121,7 @@ def shown_count(count: int | None) -> str:
 
 
 def shown_time(ms: float | None) -> str:
-    if ms is None:
-        return "-"
-    if ms < 1000:
-        return f"{ms:.0f} ms"
-    return f"{ms / 1000:.1f} s" if ms < 100_000 else f"{ms / 60_000:,.1f} min"
+    return "-" if ms is None else duration(ms / 1000)
 
 
 def shown_money(money: Money) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import attrs
 import click
 
+from ...base.paths import is_url
 from ...host.permissions import allow_all, deny_all
 from ..base.ending import checking_input
 from .target import Target
@@ -56,7 +57,6 @@ class Grants:
             cwd = target.options.get("cwd")
             if (named := target.options.get("config")) is not None:
                 from ...agents.config import load_config
-                from ...base.paths import is_url
 
                 config, agent = load_config(named), target.agent
                 name = agent if isinstance(agent, str) and not is_url(agent) else None

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import orjson
-
 from ... import content, models
-from ...agents.source import read_file, slip_in
+from ...agents.source import parse_json, read_file
 from ...base.text import excerpt
+from ...protocol.raw import obj
 from ..base.ending import BadInput
 
 _FORM = 'Write NAME=COMMAND or NAME=URL, as in --mcp "git=uvx mcp-server-git", or name a JSON file.'
@@ -41,7 +40,7 @@ def _read_value(value: str) -> dict[str, models.McpServer]:
             return {name: content.mcp_http(name, rest)}
         is_file = os.path.isfile(value) or not any(map(str.isspace, value))
         if not named and value.lower().endswith(".json") and is_file:
-            return _read_file(Path(value).expanduser())
+            return _read_file(value)
         # A backslash in a Windows path is no escape.
         argv = shlex.split(rest.replace("\\", "\\\\") if os.name == "nt" else rest)
     except ValueError as error:
@@ -56,13 +55,8 @@ def _is_http(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
-def _read_file(path: Path) -> dict[str, models.McpServer]:
-    text = read_file(path)
-    try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise ValueError(f"{path} is not JSON: {error}.{slip_in(text[error.pos :])}") from None
-    document = document if isinstance(document, dict) else {}
+def _read_file(path: str) -> dict[str, models.McpServer]:
+    document = obj(parse_json(read_file(path), path))
     tables = document.get("mcpServers", document.get("servers"))
     if not isinstance(tables, dict):
         raise ValueError(f'{path} has no "mcpServers" object.')

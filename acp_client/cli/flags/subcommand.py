@@ -52,7 +52,8 @@ class AgentCommand(Command):
 
         def with_shared(**values: Any) -> Any:
             given = {str(flag.name): values.pop(str(flag.name)) for flag in shared}
-            return function(**self.read_shared(given, agent_argv()), **values)
+            argv = click.get_current_context().meta[_ARGV]
+            return function(**self.read_shared(given, argv), **values)
 
         self.callback = with_shared
 
@@ -78,8 +79,3 @@ class AgentCommand(Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- AGENT_COMMAND...]"]
-
-
-def agent_argv() -> list[str]:
-    """Return what followed `--`."""
-    return list(click.get_current_context().meta[_ARGV])

@@ -12,6 +12,7 @@ import click
 
 from ...agents.builtin import runs_elsewhere
 from ...api.options import ClientOptions
+from ...base.paths import is_url
 from ...base.timeouts import parse_ms
 from ..base.ending import BadInput, flag_for
 
@@ -158,16 +159,14 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
     registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
     folder = options.get("cwd")
     command: Sequence[str] = argv
-    if named:
+    if named and not is_url(named):
         from ...agents.config import load_config
-        from ...base.paths import is_url
 
-        if not is_url(named):
-            config = options["config"] = load_config(options.get("config"), registry=registry)
-            entry = config.entry(named)
-            fallbacks, is_local = bool(entry.fallbacks), entry.url is None
-            folder = folder or entry.cwd
-            command = entry.command or ()
+        config = options["config"] = load_config(options.get("config"), registry=registry)
+        entry = config.entry(named)
+        fallbacks, is_local = bool(entry.fallbacks), entry.url is None
+        folder = folder or entry.cwd
+        command = entry.command or ()
     shares_files = not options.get("remote_paths", not is_local or runs_elsewhere(command))
     if is_local and "cwd" in options and not os.path.isdir(options["cwd"]):
         if shares_files:

@@ -17,7 +17,7 @@ import trio
 
 from ...base.text import printable
 from ...state.result import parting
-from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, is_terminal
+from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, has_colour, is_terminal
 
 _LAST_WRITE_SECONDS = 1
 # Make room beneath the cursor, draw there without wrapping, and put the cursor back.
@@ -53,7 +53,7 @@ class Screen:
         self.turn = trio.StrictFIFOLock()
         """Held while drawing, and while a person is being asked."""
         self._filter = TextFilter()
-        self._coloured = self.is_live and not os.environ.get("NO_COLOR")
+        self._coloured = has_colour(self._notes)
         self._shared = _meet(self._answers, self._notes)
         self._line = ""  # the answer's unfinished line: all of it in a terminal, else its end
         self._end = ""  # the answer's last characters
@@ -86,7 +86,7 @@ class Screen:
         text = spelt_out(text)
         if is_terminal(sys.stdout):
             lines = text.replace("\r", "\\r").split("\n")
-            text = "\n".join(lines if os.environ.get("NO_COLOR") else map(_coloured, lines))
+            text = "\n".join(map(_coloured, lines) if has_colour(sys.stdout) else lines)
         self.data(text)
 
     def note(self, text: str, *, end: str = "\n", **style: Any) -> None:

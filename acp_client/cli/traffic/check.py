@@ -22,7 +22,7 @@ from ...conformance.runner import DEADLINE_MS, SILENCE_MS
 from ...recording import RecordingError
 from ..base.ending import DONE, FAILED, BadInput, checking_input, run
 from ..base.output import is_terminal, say, write
-from ..flags.subcommand import AgentCommand, agent_argv
+from ..flags.subcommand import AgentCommand
 from ..flags.target import Target, check_folder_of
 
 _PROMPTS = {
@@ -49,33 +49,28 @@ _INPUT = click.Path(exists=True, dir_okay=False)
 class _CheckCommand(AgentCommand):
     """An agent command that needs no agent when it is given a recording."""
 
-    def __init__(self, *args: Any, **settings: Any) -> None:
-        plain = settings["callback"]
-        super().__init__(*args, **settings)
-        live = self.callback
-        assert live is not None
+    def shared_flags(self) -> list[click.Option]:
+        flags = super().shared_flags()
+        for flag in flags:
+            flag.help = _TIMERS.get(str(flag.name), flag.help)
+        return flags
+
+    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
+        context = click.get_current_context()
+        if context.params["transcript"] is None:
+            if context.params["side"] != "agent":
+                raise click.UsageError(
+                    "A client is judged from its traffic. Record it with `acp-client tap`,"
+                    " and give the file to --transcript."
+                )
+            return super().read_shared(given, argv)
+        if given["agent"] or argv:
+            raise click.UsageError("Give --transcript or an agent, not both.")
         for param in self.params:
-            if isinstance(param, click.Option) and param.name in _TIMERS:
-                param.help = _TIMERS[param.name]
-
-        def either(**values: Any) -> Any:
-            if values["transcript"] is None:
-                if values["side"] != "agent":
-                    raise click.UsageError(
-                        "A client is judged from its traffic. Record it with `acp-client tap`,"
-                        " and give the file to --transcript."
-                    )
-                return live(**values)
-            if values["agent"] or agent_argv():
-                raise click.UsageError("Give --transcript or an agent, not both.")
-            context = click.get_current_context()
-            for param in self.params:
-                is_given = context.get_parameter_source(str(param.name)) is not _DEFAULT
-                if is_given and param.name not in _NEED_NO_AGENT:
-                    raise click.UsageError(f"{param.opts[0]} has no effect with --transcript.")
-            return plain(target=None, **values)
-
-        self.callback = either
+            is_given = context.get_parameter_source(str(param.name)) is not _DEFAULT
+            if is_given and param.name not in _NEED_NO_AGENT:
+                raise click.UsageError(f"{param.opts[0]} has no effect with --transcript.")
+        return {"target": None}
 
 
 def _prompt_flags(function: Any) -> Any:

@@ -1,7 +1,6 @@
 """`acp-client diff`: what differs between two recordings, or two reports."""
 
 import math
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +12,8 @@ from ...recording import find_recordings, is_report, read_recording
 from ...traffic import compare, timeline
 from ...traffic.compare import Difference
 from ..base.ending import BadInput, checking_input
-from ..base.output import is_terminal, write
+from ..base.output import has_colour, write
 from ..flags.subcommand import Command
-from .reading import no_collection
 
 _COLOURS = {"-": "red", "+": "green", "~": "yellow"}
 
@@ -29,9 +27,9 @@ def command(first: Path, second: Path) -> None:
     - is only in FIRST, + is only in SECOND, and ~ has changed. Times, ids and the cutting of text
     into chunks do not count. The exit status is 0 if nothing differs, and 1 if something does.
     """
-    with checking_input(), no_collection():
+    with checking_input(), timeline.no_collection():
         differences = list(_of_paths(first, second))
-    colour = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+    colour = has_colour(sys.stdout)
     lines = []
     for each in differences:
         line = f"{each.sign} {excerpt(each.subject, 1000)}"

@@ -13,9 +13,8 @@ from ...errors import ConfigError
 from ...recording import find_recordings, open_privately, read_recording
 from ...traffic import console, page, timeline
 from ..base.ending import BadInput, checking_input
-from ..base.output import is_terminal, write
+from ..base.output import has_colour, write
 from ..flags.subcommand import Command
-from .reading import no_collection
 
 
 @click.command("show", cls=Command)
@@ -47,7 +46,7 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
     """
     remark = "The rules were not checked." * no_check
     timelines = []
-    with checking_input(), no_collection():
+    with checking_input(), timeline.no_collection():
         for path in find_recordings(recording):
             if html and os.path.exists(html) and path.samefile(html):
                 raise BadInput(f"--html {excerpt(html, 1000)} would overwrite the recording.")
@@ -60,7 +59,7 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
             timelines.append(timeline.build(str(path), records, failures, silence_ms / 1000))
     if html is None:
         width = shutil.get_terminal_size((160, 0)).columns
-        colour = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+        colour = has_colour(sys.stdout)
         drawn = (
             "\n".join(console.draw(t, width, full=full, colour=colour, remark=remark))
             for t in timelines

@@ -9,7 +9,8 @@ from typing import NoReturn
 import click
 
 from ...base.text import excerpt
-from ...process.command import check_runnable, explain_failure
+from ...process.command import check_runnable
+from ...process.failure import explain_failure
 from ...traffic import tap
 from ...traffic.destination import open_recording
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import attrs
-import platformdirs
 
+from ...base.paths import user_folder
 from ..base.ending import BadInput
 
 _KEPT_UNNAMED = 1000
@@ -68,10 +68,8 @@ class Shelf:
 
 
 def _path(kind: str, *key: str | None) -> Path:
-    home = platformdirs.user_state_path("acp-client", appauthor=False)
-    if not home.is_absolute():  # it would lie in the working directory, which is not trusted
-        home = Path.home() / ".local/state/acp-client"
-    return home / "sessions" / kind / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()
+    return user_folder("state") / "sessions" / kind / f"{name}.json"
 
 
 def _read(path: Path) -> Bookmark | None:
