@@ -40,6 +40,7 @@ pytestmark = pytest.mark.stacks(without=["ws", "http"])
 @pytest.fixture(autouse=True)
 def cache(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(folder))
     return folder
 
 
@@ -65,7 +66,7 @@ async def revert(stack, changes):
 
 
 def stores(cache):
-    return [path for path in cache.glob("acp-client/changes/*") if path.is_dir()]
+    return [path for path in cache.glob("acp-client/**/changes/*") if path.is_dir()]
 
 
 async def test_queued_prompts_and_streams_each_have_their_own_changes(stack, cache):
