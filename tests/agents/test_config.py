@@ -12,6 +12,7 @@ from acp_client.agents.entry import AgentEntry
 from acp_client.agents.source import MAX_BYTES
 from acp_client.api.launch import resolve
 from acp_client.testing import ScriptedAgent
+from fixtures.systems import linux_only
 
 SAMPLE = """\
 timeout_ms = 60_000
@@ -99,7 +100,7 @@ def test_the_argument_outranks_the_variable_which_outranks_the_users_file(
     assert load_config(tmp_path / "c").timeout_ms == 3
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="XDG")
+@linux_only
 def test_the_working_directory_is_never_searched(tmp_path, monkeypatch):
     monkeypatch.undo()
     monkeypatch.chdir(tmp_path)

@@ -16,8 +16,9 @@ from acp_client import Limits
 from acp_client.changes import disk, mirror, scanner
 from acp_client.changes.errors import RevertConflict, TrackingError
 from acp_client.changes.tracker import Tracker
+from fixtures.systems import posix_only
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The turns are POSIX scripts.")
+pytestmark = posix_only("shell scripts, modes and links; see test_windows.py")
 
 COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a"
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import shutil
-import sys
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -33,6 +32,7 @@ from acp_client.testing import (
     WaitFor,
 )
 from fixtures.stacks import chunk_line, settle
+from fixtures.systems import posix_only
 
 pytestmark = pytest.mark.stacks(without=["ws", "http"])
 
@@ -201,7 +201,7 @@ def test_a_blocking_stream_that_ends_in_one_read_has_its_changes(tmp_path):
 
 
 @pytest.mark.stacks(without=["sync", "aio", "ws", "http"], version=1)
-@pytest.mark.skipif(sys.platform == "win32", reason="files that are open cannot be removed")
+@posix_only("removing an open file")
 @pytest.mark.parametrize("cleaned", ["*", "**/index"])
 async def test_tracking_survives_a_cleaning_of_the_cache(stack, cache, cleaned):
     def clean():
