@@ -19,7 +19,8 @@ from .shape import Misfit, Shape, shape_of_schema, shape_of_type
 _ALONE = "only the JSON value, with no other text"
 _MOST_VALUES = 200
 _OPENING = re.compile(r'\{\s*+["}\']|\[\s*+(?:["{\[\]\d-]|true|false|null)')
-_SCALAR_LINE = re.compile(r'^[ \t`]*+(".*"|-?\d[\d.eE+-]*+|true|false|null)[ \t\r`]*+$', re.M)
+_SCALAR = r'"(?:[^"\\\n]|\\.)*+"|-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][+-]?\d++)?|true|false|null'
+_SCALAR_LINE = re.compile(rf"^[ \t`]*+({_SCALAR})[ \t\r`.]*+$", re.M | re.A)
 _NEXT_BLOCK = re.compile(r"\n[ \t\r]*+(?:\n|```)")
 
 
@@ -45,10 +46,11 @@ def read_answer(text: str, shape: Shape) -> Any:
     """Return the checked value, or raise `Misfit`."""
     kind = shape.schema.get("type")
     found = list(_values_in(text.removeprefix("\ufeff"), kind not in ("object", "array")))
-    if not found:
+    meant = [each.value for each in found if each.is_meant(kind)]
+    if not meant:
         # The words may be an error of the model's provider, which the user has to see.
         raise Misfit(f"It holds no JSON value: {excerpt(text, 300)!r}")
-    *earlier, last = [each.value for each in found if each.is_meant(kind)] or [found[-1].value]
+    *earlier, last = meant
     if isinstance(last, Misfit):
         raise last
     checked = shape.read(last)
@@ -59,12 +61,17 @@ def read_answer(text: str, shape: Shape) -> Any:
 
 class _Found(NamedTuple):
     value: object
-    begins_line: bool
+    before: str
+    """The words that lead up to it on its line."""
 
     def is_meant(self, kind: object) -> bool:
-        """Say whether it is more than the `{}` or the `[1]` of a sentence."""
-        is_aside = kind == "object" and (self.value == {} or isinstance(self.value, list))
-        return self.begins_line or not is_aside
+        """Say whether it is more than the `{}`, the `[1]` or the `rows[0]` of a sentence."""
+        if self.before in ("", "json"):
+            return True
+        if isinstance(self.value, list):
+            is_announced = self.before.endswith(":") or any(type(v) is dict for v in self.value)
+            return is_announced and kind != "object"
+        return self.value != {}
 
 
 def _fits(value: object, shape: Shape) -> bool:
@@ -92,7 +99,7 @@ def _values_in(text: str, scalars: bool) -> Iterator[_Found]:
             # What is nested in a broken value must not pass for a whole one.
             block = _NEXT_BLOCK.search(text, max(getattr(error, "pos", 0) - 1, start))
             position = block.end() if block else len(text)
-        yield _Found(value, before.strip(" \t`") in ("", "json"))
+        yield _Found(value, before.strip(" \t`*"))
     raise Misfit("It holds too many JSON values. Give exactly one.")
 
 

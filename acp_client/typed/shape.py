@@ -1,7 +1,7 @@
 """A type or a JSON Schema, as a schema to show a model and a check of what the model sends.
 
 msgspec reads annotations, but for those that need pydantic or a class's own `__init__`. jsonschema
-holds a value against a schema, and is imported only for that or to list a bad value's faults.
+holds a value against a schema, and is imported only for that, for classes, or to list faults.
 """
 
 from __future__ import annotations
@@ -63,6 +63,11 @@ def shape_of_schema(given: Mapping[str, Any]) -> Shape:
         raise ValueError(f"This is not a valid JSON Schema. {fault}") from None
     except (TypeError, AttributeError) as error:
         raise ValueError(f"This is not a valid JSON Schema: {error}.") from None
+    if schema and not schema.keys() & validator.VALIDATORS:
+        raise ValueError(
+            'This JSON Schema would check nothing. Begin it like {"type": "object", "properties": '
+            '{"name": {"type": "string"}}, "required": ["name"]}.'
+        )
     _check_references(schema)
 
     def read(value: object) -> object:
@@ -80,21 +85,28 @@ def shape_of_type(annotation: Any) -> Shape:
         if any(map(_is_pydantics, parts)):
             return _by_pydantic(annotation)
         schema = msgspec.json.schema(annotation, schema_hook=_schema_of_other)
+        records = [part for part in schema.get("$defs", {}).values() if "properties" in part]
+        for part in records:  # or else a misspelt field would silently have its default
+            part["additionalProperties"] = False
         if classes := list(filter(_needs_its_init, parts)):
             return _by_cattrs(annotation, schema, classes)
         decoder = msgspec.json.Decoder(annotation, dec_hook=_read_other)
     except Exception as error:
         name = annotation.__name__ if type(annotation) is type else annotation
         raise TypeError(f"{name} cannot be read from JSON: {error}") from None
-    return Shape(schema := _inlined(schema), partial(_read, decoder, schema))
+    return Shape(schema := _inlined(schema), partial(_read, decoder, schema, bool(records)))
 
 
 def to_json(value: object) -> str:
     """Raise `TypeError` if there is no JSON for it."""
-    return msgspec.json.encode(value, enc_hook=_write_other).decode()
+    plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_write_other)
+    # Unlike msgspec's, this takes a file's name that is not UTF-8, and does not make NaN null.
+    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
 
 
-def _read(decoder: msgspec.json.Decoder[Any], schema: Schema, value: object) -> Any:
+def _read(decoder: msgspec.json.Decoder[Any], schema: Schema, has_fields: bool, value: Any) -> Any:
+    if has_fields and (faults := _faults(_validator(schema), value)):
+        raise Misfit(*faults)
     try:
         return decoder.decode(json.dumps(value))
     except Exception as error:  # a class's own check may raise anything

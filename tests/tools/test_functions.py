@@ -135,5 +135,6 @@ def test_results():
     (block,) = success([Span(1, 2), point(3), Model(n=4), Path("a"), None])["content"]
     assert json.loads(block["text"]) == [{"start": 1, "end": 2}, {"x": 3}, {"n": 4}, "a", None]
     assert success("caf\xe9 \udcff")["content"] == [{"type": "text", "text": "caf\xe9 ?"}]
+    assert success([Path("\udcff"), float("inf")])["content"][0]["text"] == '["?",Infinity]'
     image = content.image(b"\x89PNG\r\n\x1a\n", "image/png")
     assert success(image)["content"][0]["mimeType"] == "image/png"

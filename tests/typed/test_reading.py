@@ -126,6 +126,9 @@ class Bounded:
         (int, "It is:\n```\n18446744073709551617\n```", 2**64 + 1),
         (Literal["yes", "no"], '"no"', "no"),
         (bool, "false", False),
+        (float, "-1.5e3.", -1500),
+        (list[int], "**Rows:** [1, 2]\n\nSee [3], and `rows[0]`.", [1, 2]),
+        (list[Verdict], f"They are [{NO}]", [Verdict(False)]),
         (dict[str, object], '{"a": [1]}', {"a": [1]}),
         (Verdict | None, "null", None),
         (list[Verdict], "[]", []),
@@ -148,6 +151,28 @@ def test_a_types_own_checks_count(output, text):
         read(text, output)
 
 
+@pytest.mark.parametrize(
+    ("output", "text"),
+    [
+        *((int, text) for text in ["2024-01-31", "10-20", "007", "1.2.3"]),
+        (str, '"a" or "b"'),
+        (list[int], "I could not do it, since `rows[0]` fails. See [1]."),
+        (list[Verdict], "I gave up at `found = []`."),
+        (dict[str, int], "I gave up at `found = {}`."),
+    ],
+)
+def test_a_piece_of_a_sentence_is_no_answer(output, text):
+    with pytest.raises(Misfit, match="no JSON"):
+        read(text, output)
+
+
+@pytest.mark.parametrize("output", [Verdict, AsDict, list[Verdict] | None])
+def test_a_misspelt_field_does_not_leave_its_default(output):
+    text = '{"approve": true, "reason": ["fine"]}'
+    with pytest.raises(Misfit, match="'reason'"):
+        read(text if isinstance(output, type) else f"[{text}]", output)
+
+
 @attrs.define
 class Account:
     name: str = attrs.field(converter=str.lower)
@@ -165,9 +190,11 @@ class Team:
 
 
 def test_converters_run_and_a_field_outside_init_is_not_the_models_to_set():
-    text = '{"members": [{"name": "ANN", "homes": {"a": "b"}, "is_admin": true}], "size": 9}'
+    text = '{"members": [{"name": "ANN", "homes": {"a": "b"}}]}'
     assert read(text, Team | None) == Team([Account("ann", {"a": Path("b")})])
     assert "is_admin" not in (schema := str(shape_of_output(Team).schema)) and "size" not in schema
+    with pytest.raises(Misfit, match="is_admin"):
+        read('{"members": [{"name": "a", "is_admin": true}]}', Team)
     with pytest.raises(Misfit, match=r"members\[0\].name"):
         read('{"members": [{"name": 1}]}', Team)
 
@@ -185,7 +212,13 @@ def test_what_json_cannot_stand_for_is_a_type_error(output):
 
 @pytest.mark.parametrize(
     "schema",
-    [{"type": "text"}, {"items": {"$ref": "#/$defs/gone"}}, {"$ref": "other.json"}, {"const": int}],
+    [
+        {"type": "text"},
+        {"items": {"$ref": "#/$defs/gone"}},
+        {"$ref": "other.json"},
+        {"const": int},
+        {"approve": "boolean"},
+    ],
 )
 def test_a_bad_schema_is_a_value_error(schema):
     with pytest.raises(ValueError, match="JSON Schema"):
