@@ -143,7 +143,6 @@ class Tracking:
             if call.result is None:
                 self._ready_for = call
                 core.send(call)
-                call.changed.wake()
                 return True
         except Exception as error:
             call.refuse(error)

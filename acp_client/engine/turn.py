@@ -110,8 +110,7 @@ class Turn(Call):
                 self._peer.timer.stop(self._alarm)
             self._record = self._state.begin_turn(prompt.text, prompt.attachments, prompt.size)
             self._workspace.tool_timeout_seconds = self.timeouts.tool.ms / 1000
-            self.phase = RUNNING
-            self._on_phase(self)
+            self._enter(RUNNING)
 
     def refuse(self, error: Exception) -> None:
         """Fail a turn that could not be sent."""

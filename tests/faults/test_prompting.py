@@ -50,6 +50,21 @@ async def test_steering_adds_to_the_running_turn(stack):
     assert params["_meta"] == {"steering": {"idleBehavior": "promptRequired"}}
 
 
+@pytest.mark.parametrize("attempt", range(8))  # trio wakes the two callers in either order
+async def test_steering_reaches_a_turn_that_is_just_leaving_the_queue(attempt, autojump_clock):
+    agent = ScriptedAgent(
+        [Sleep(5), Say("Done")], methods={STEER: [Reply({"outcome": "injected"})]}
+    )
+    async with open_client(agent.transport()) as client, trio.open_nursery() as nursery:
+        session = await client.new_session()
+        async with session.stream("First") as turn:
+            nursery.start_soon(session.prompt, "Second")
+            async for _ in turn:
+                pass
+        with takes(0):
+            await session.steer("Use tabs")
+
+
 async def test_steering_that_is_not_delivered_raises(autojump_clock):
     for agent, error in [(steerable("promptRequired"), NoTurnRunning), (None, NotSupported)]:
         agent = agent or ScriptedAgent([Stall()])
