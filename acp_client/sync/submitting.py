@@ -15,6 +15,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def _as_it_is_now(value: Any) -> Any:
+    """The call runs later, by when an editor may have cleared its list of attachments."""
+    return value.copy() if isinstance(value, list | dict) else value
+
+
 def submitting(
     prompt: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], Future[T]]:
@@ -22,7 +27,8 @@ def submitting(
         """Like `prompt`, but return a future at once. Cancelling that cancels the turn."""
         from .turn_future import TurnFuture  # `concurrent.futures` is slow to import
 
-        work = functools.partial(prompt, self._inner, *args, **kwargs)
+        keywords = {name: _as_it_is_now(value) for name, value in kwargs.items()}
+        work = functools.partial(prompt, self._inner, *map(_as_it_is_now, args), **keywords)
         return TurnFuture(self._loop, work, self._inner._check_may_wait)
 
     functools.update_wrapper(submit, prompt, assigned=(), updated=())

@@ -209,6 +209,16 @@ def test_submitted_prompts_run_in_order_and_can_be_cancelled():
     assert [p["prompt"][0]["text"] for p in agent.params("session/prompt")] == ["stall", "c", "bad"]
 
 
+def test_a_submitted_list_may_be_reused_at_once():
+    with sync.open_client(ScriptedAgent([Say("{{prompt}}")]).transport()) as client:
+        session, blocks, futures = client.new_session(), [], []
+        for text in "abc":
+            blocks.append(text)
+            futures.append(session.submit(blocks))
+            blocks.clear()
+        assert [future.result().text for future in futures] == ["a", "b", "c"]
+
+
 def test_a_handler_may_submit_and_a_callback_may_block():
     def decide(request):
         futures.append(future := session.submit("next"))
