@@ -95,6 +95,8 @@ class _TypedTurn(Turn):
         happened = f"The agent gave no usable answer{f' in {tries} tries' * (tries > 1)}:\n{misfit}"
         self.error = error = OutputError(mask(happened), list(map(mask, misfit.faults)))
         error.partial = result
+        if not result.ok:
+            result.stderr = self._counterpart.stderr.stderr_since(self._stderr_mark)
         self._settle(result, error)
 
 
@@ -103,7 +105,7 @@ def _joined(first: TurnResult, last: TurnResult) -> TurnResult:
     return attrs.evolve(
         last,
         text=before + last.text,
-        answer_start=len(before) + last.answer_start,
+        answer_start=len(before) + last.answer_start if last.text else first.answer_start,
         tool_calls=first.tool_calls + last.tool_calls,
         refused=first.refused + last.refused,
         unasked=first.unasked + last.unasked,

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from acp_client import OutputError, aio, open_client, open_pool, sync
-from acp_client.testing import CallTool, Say, ScriptedAgent, Sleep, Stall, Stop, Usage
+from acp_client.testing import CallTool, Say, ScriptedAgent, Sleep, Stall, Stop, Usage, WriteStderr
 
 
 @attrs.define
@@ -45,6 +45,14 @@ async def test_the_third_wrong_answer_raises():
         assert (await session.prompt("Thanks")).output is None
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.partial.answer == WRONG.text and len(error.faults) == 1
+
+
+def test_a_model_that_fails_in_a_correction_leaves_its_last_answer_and_its_log():
+    agent = ScriptedAgent(turns=[[WRONG], [WriteStderr("Out of credit\n"), Stop("refusal")]])
+    with pytest.raises(OutputError) as caught:
+        sync.run(agent.argv(), "Review", output=Verdict)
+    assert caught.value.partial.answer == WRONG.text
+    assert "Out of credit" in caught.value.partial.stderr
 
 
 @pytest.mark.parametrize("reason", ["refusal", "max_tokens", "cancelled"])
