@@ -49,7 +49,11 @@ def stamp_of(status: os.stat_result) -> tuple[int, ...]:
 def written_by(status: os.stat_result) -> int:
     """The latest moment at which a write would have left the file with the times that it has."""
     # Any program can set the modification time back. Windows has no other.
-    moment = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+    return tick_after(status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns)
+
+
+def tick_after(moment: int) -> int:
+    """Some file systems keep their times in steps of one or two seconds."""
     return moment + (SECOND // 50 if moment % SECOND else 2 * SECOND)
 
 

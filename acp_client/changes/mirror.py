@@ -31,12 +31,18 @@ class Seen(NamedTuple):
     written_by: int
     looked: int
 
+    @property
+    def modified_by(self) -> int:
+        return disk.tick_after(self.stamp[2]) if self.stamp else self.looked
+
 
 class Mirror:
     def __init__(self, roots: Sequence[str], store: Path, skip: Path, limits: Limits) -> None:
         self.seen: dict[str, Seen] = {}
         self.only_copies: set[str] = set()
         """Files that may have been moved here from an ignored place."""
+        self.brought_in: set[str] = set()
+        """Files that were new to us at the last look, though they were written earlier."""
         self._roots = roots
         self._limits = limits
         self._limit = limits.max_file_bytes
@@ -63,6 +69,7 @@ class Mirror:
         _drop_other_spellings(found, self.seen)
 
         before: dict[str, Version | None] = {}
+        older: dict[str, Version] = {}
         for path, seen in found.items():
             known = self.seen.pop(path, None)
             old = known.version if known else None
@@ -74,7 +81,10 @@ class Mirror:
                 old = UNKNOWN
             if old != (seen.version if seen else None):
                 before[path] = old
-        self._note_moves(before, ignored)
+                is_another = seen and not (known and known.stamp[-1:] == seen.stamp[-1:])
+                if seen and is_another and seen.modified_by < self._looked:
+                    older[path] = seen.version
+        self._note_moves(before, older, ignored)
         # git compares whole seconds, so it would miss a second write within the same one.
         self._recent = {
             path
@@ -131,20 +141,18 @@ class Mirror:
             version = Version(status.st_mode, self._spool.keep(data))
         return Seen(version, stamp, disk.written_by(status), now)
 
-    def _note_moves(self, before: dict[str, Version | None], ignored: set[str]) -> None:
-        """After `mv .env env.bak`, to delete the new file would be to lose the only copy."""
+    def _note_moves(
+        self, before: dict[str, Version | None], older: dict[str, Version], ignored: set[str]
+    ) -> None:
+        """After `mv .env env.bak` or `mv ~/data.csv .`, a revert would delete the only copy."""
         self.only_copies.difference_update(path for path in before if path not in self.seen)
-        kept = {old.content for old in before.values() if old}
-        older = [
-            path
-            for path, old in before.items()
-            if old is None
-            and (seen := self.seen[path]).version.content
-            and seen.version.content not in kept
-            and seen.stamp[2] < self._looked - disk.SECOND // 50
-        ]
-        if older and not all(map(os.path.lexists, ignored)):
-            self.only_copies.update(older)
+        self.brought_in = set()
+        if older := {path: version for path, version in older.items() if version.content}:
+            kept = {old.content for old in before.values() if old}
+            kept.update(s.version.content for path, s in self.seen.items() if path not in before)
+            self.brought_in = {path for path, new in older.items() if new.content not in kept}
+        if self.brought_in and not all(map(os.path.lexists, ignored)):
+            self.only_copies.update(self.brought_in)
 
     def _refuse_too_much(self, root: str, paths: set[str]) -> None:
         if len(paths) > MAX_FILES:

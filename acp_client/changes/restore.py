@@ -15,8 +15,8 @@ from .spool import digest_of
 
 _CHANGED = "has changed again since"
 _SHARED = (
-    "may hold work by another session or by you; look at its diff, and pass shared=True to revert"
-    " it all the same"
+    "may hold work by another session or by you, or have been moved in from elsewhere; look at its"
+    " diff, and pass shared=True to revert it all the same"
 )
 
 

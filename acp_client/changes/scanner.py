@@ -64,6 +64,8 @@ class Scanner:
                 running.append(self._git.start(*command))
                 stack.callback(stop, running[-1])
             stale, others, *ignored = (names(self._git.finish(each)) for each in running)
+        # git does not list a repository that has taken the place of an indexed file.
+        others += [f"{name}/" for name in stale if os.path.lexists(f"{self._prefix}{name}/.git")]
         while nested := [name for name in others if name.endswith("/")]:
             self._enter(nested)
             others, *ignored = (names(self._git.run(*each)) for each in (_OTHERS, _IGNORED))

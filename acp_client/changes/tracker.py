@@ -147,6 +147,7 @@ class Tracker:
             for path, old in changed.items():
                 span.before.setdefault(path, old)
         for turn in self._turns:
+            turn.shared.update(self._mirror.brought_in)
             if turn.lost_sight:
                 turn.shared.update(turn.before)
             for other in self._ledger.others_during(turn.entry) if changed else ():
@@ -173,7 +174,11 @@ class Tracker:
                 why_not = self._why_not_revertible(name, old, new)
                 old, new = self._copy(old), self._copy(new)
                 shared = name in span.shared
-                files.append(FileChange(path, root, old, new, diff_of, why_not, shared))
+                files.append(
+                    FileChange(
+                        path, root, _name(path, roots[0]), old, new, diff_of, why_not, shared
+                    )
+                )
         return Changes(files, cwd=roots[0], folders=folders, undo=_Undo(self), run=self._run)
 
     def _copy(self, version: Version | None) -> Version | None:
@@ -189,7 +194,7 @@ class Tracker:
         if any(version and not version.content for version in (old, new)):
             limit = self._limits.max_file_bytes
             return f"is unreadable or too large to keep (Limits.max_file_bytes is {limit:,})"
-        if old is None and path in self._mirror.only_copies:
+        if path in self._mirror.only_copies:
             return "may be the only copy of an ignored file that was moved"
         return None
 
@@ -208,6 +213,13 @@ class _Undo:
 
     def __reduce__(self) -> tuple[object, ...]:
         return _Undo, ()
+
+
+def _name(path: Path, cwd: Path) -> str:
+    """Not from its own root, where two files of one name could be taken for each other."""
+    with contextlib.suppress(ValueError):  # it is on another drive
+        path = Path(os.path.relpath(path, cwd))
+    return path.as_posix()
 
 
 def _close_in(pid: int, stack: contextlib.ExitStack) -> None:

@@ -51,6 +51,8 @@ class FileChange:
     path: Path
     """Absolute, below the root with its links resolved."""
     root: Path
+    name: str
+    """The path from the session's folder, with forward slashes."""
     _before: Version | None
     _after: Version | None
     _differ: Callable[[FileChange, int], str]
@@ -61,11 +63,6 @@ class FileChange:
     @property
     def kind(self) -> Literal["added", "modified", "deleted"]:
         return "added" if not self._before else "modified" if self._after else "deleted"
-
-    @property
-    def name(self) -> str:
-        """The path from the root, with forward slashes."""
-        return self.path.relative_to(self.root).as_posix()
 
     @property
     def old(self) -> bytes | None:

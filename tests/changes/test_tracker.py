@@ -131,6 +131,7 @@ CASES = {
         "echo 1 >n/a; echo 1 >n/m/a; echo >n/m/b",
         "n/a:m n/m/a:m n/m/b:a",
     ),
+    "old file copied": ("echo 1 >a; touch -t 200101010000 a", "cp -p a b", "b:a"),
     "already changed": (
         f"git init -q; echo 1 >a; echo 1 >b; {COMMIT}; echo 2 >a; echo 2 >b",
         "echo 3 >a",
@@ -263,7 +264,36 @@ def test_a_root_that_is_itself_ignored_is_tracked(root, track, turn):
     assert [change.path for change in changes] == [root / "b/y", root / "out/x"]
 
 
-@pytest.mark.parametrize("script", ["rm .gitignore; echo 2 >>.env", "mv .env env.bak"])
+def test_files_of_one_name_in_two_roots_are_told_apart(root, track, turn):
+    tracker = track("mkdir app lib", [root / "app", root / "lib"])
+    changes = turn(tracker, "echo >app/a; echo >lib/a")
+    assert list(kinds(changes)) == ["a", "../lib/a"]
+    assert "+++ b/../lib/a\n" in changes.diff()
+    changes.revert(changes[1].name)
+    assert (os.listdir(root / "app"), os.listdir(root / "lib")) == (["a"], [])
+
+
+def test_a_repository_in_the_place_of_a_file_is_seen(track, turn, either_way):
+    changes = turn(track("echo >a"), "rm a; git init -q a; echo >a/b")
+    assert kinds(changes) == {"a": "d", "a/b": "a"}
+
+
+@pytest.mark.parametrize("move", ["../old new", "../old a", "data/old new"])
+def test_a_file_that_was_moved_in_is_deleted_only_on_request(move, root, track, turn):
+    tracker = track("""
+        echo data >.gitignore; mkdir data; echo 1 >a
+        for old in ../old data/old; do echo precious >$old; touch -t 200101010000 $old; done""")
+    changes = turn(tracker, f"mv {move}")
+    for each in (changes, tracker.since_start()):
+        with pytest.raises(RevertConflict, match="moved in"):
+            each.revert()
+    changes.revert(shared=True)
+    assert tracker.since_start() == []
+
+
+@pytest.mark.parametrize(
+    "script", ["rm .gitignore; echo 2 >>.env", "mv .env env.bak", "mv .env .gitignore"]
+)
 def test_the_only_copy_of_an_ignored_file_is_never_deleted(script, root, track, turn):
     changes = turn(track("echo .env >.gitignore; echo 1 >.env; touch -t 200101010000 .env"), script)
     end = picture(root)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import attrs
@@ -89,8 +90,8 @@ class UndoStack:
 
     def _choose(self, session: Session, name: str) -> tuple[_Turn, list[FileChange]]:
         """Return the latest turn and its files or, given a name, the latest change to that file."""
-        path = session.cwd / name
+        path = os.path.normpath(session.cwd / name)
         for turn in reversed(self._turns):
-            if files := [each for each in turn.standing if not name or each.path == path]:
+            if files := [each for each in turn.standing if not name or str(each.path) == path]:
                 return turn, files
         raise BadInput(f"There is no change to {excerpt(name)} to undo.")
