@@ -133,6 +133,9 @@ PAIR = [{"name": "ANY", "value": SECRET}]
     [
         ("out", {"params": {"mcpServers": [{"env": PAIR}]}}),
         ("out", {"params": {"mcpServers": [{"headers": PAIR}]}}),
+        ("out", {"params": {"mcpServers": [{"command": "a", "args": ["--api-key", SECRET]}]}}),
+        ("out", {"mcpServers": [{"command": "a", "args": [f"Authorization: Bearer {SECRET}"]}]}),
+        ("out", {"mcpServers": [{"url": f"https://{SECRET}@a/?key={SECRET}", "headers": []}]}),
         ("out", {"method": "providers/set", "params": {"headers": {"X": f"Bearer {SECRET}"}}}),
         ("out", {"method": "authenticate", "params": {"_meta": {"api-key": SECRET}}}),
         ("in", {"result": {"authMethods": [{"env": {"ANY": SECRET}}]}}),
@@ -141,7 +144,6 @@ PAIR = [{"name": "ANY", "value": SECRET}]
         ("in", {"params": {"env": [{"name": "API_TOKEN", "value": SECRET}]}}),
         ("in", b'ready> {"accounts":[{"name":"%s"}],"a":"\xff"}' % SECRET.encode()),
     ],
-    ids=["env", "headers", "provider", "meta", "auth", "auth-v2", "account", "terminal", "noisy"],
 )
 def test_a_credential_is_masked_where_it_stands_and_where_it_is_echoed(
     tmp_path, direction, message

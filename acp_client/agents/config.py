@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..base.paths import is_url, user_folder
-from ..base.text import as_text, did_you_mean, excerpt, printable
+from ..base.text import as_text, did_you_mean, excerpt, printable, shown_words
 from ..errors import ConfigError
 from .builtin import COMMANDS
-from .entry import AgentEntry, read_entry, read_ms, read_path, shown_word, unknown_key
+from .entry import AgentEntry, read_entry, read_ms, read_path, unknown_key
 from .installed import installed_entry, installed_names
 from .source import parse_toml, read_file
 
@@ -94,7 +94,8 @@ class Config:
             return f"[agents.{name}] in {self.path} has no command or url, nor has the registry."
         # Only the first word is repeated, since a command line may hold a key.
         first, *rest = name.split() or [""]
-        text = f"There is no agent named {excerpt(shown_word(first), 80) + ' ...' * bool(rest)!r}."
+        [shown] = shown_words([first])
+        text = f"There is no agent named {excerpt(shown, 80) + ' ...' * bool(rest)!r}."
         if not rest and re.match(r"[^/\\]*(://|:[0-9]+(/|$))", first):
             text += " A URL begins with ws://, wss://, http:// or https://."
         elif rest or os.path.dirname(first) or shutil.which(first):

@@ -6,7 +6,6 @@ No value of `env` or `headers` appears in a repr or an error.
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -16,13 +15,11 @@ from urllib.parse import SplitResult
 import attrs
 
 from ..base.paths import is_url
-from ..base.text import MASK, as_text, did_you_mean, excerpt, is_secret_name, mask, secrets_in
+from ..base.text import as_text, did_you_mean, excerpt, mask, secrets_in, shown_url, shown_words
 from ..base.timeouts import Activity, parse_ms
 
 if TYPE_CHECKING:
     from ..host.judge import Rule
-
-_LONGEST_NAME = 200
 
 
 @attrs.frozen
@@ -64,28 +61,9 @@ def is_local_http(url: SplitResult) -> bool:
     return url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
 
 
-def shown_url(url: str) -> str:
-    """Mask the parts of a URL that may carry a credential."""
-    return re.sub(r"\?.*", f"?{MASK}", re.sub(r"//[^/]*@", f"//{MASK}@", url, count=1))
-
-
-def shown_word(word: str) -> str:
-    """Mask a URL's credentials, and whatever follows the likes of `KEY=` or `Authorization:`."""
-    head, scheme, rest = word.partition("://")
-    for sign in re.finditer("[=:]", head[:_LONGEST_NAME]):
-        if is_secret_name(head[: sign.start()]):
-            return head[: sign.end()] + MASK
-    return head + shown_url(scheme + rest)
-
-
 def _shown_command(argv: Sequence[str]) -> str:
-    words = []
-    for before, word in zip(("", *argv), argv, strict=False):
-        if before.startswith("-") and "=" not in before and is_secret_name(before):
-            words.append(MASK)
-        else:
-            words.append(shlex.quote(word) if (shown := shown_word(word)) == word else shown)
-    return " ".join(words)
+    pairs = zip(argv, shown_words(argv), strict=True)
+    return " ".join(shlex.quote(word) if shown == word else shown for word, shown in pairs)
 
 
 def unknown_key(key: str, known: Collection[str]) -> str:

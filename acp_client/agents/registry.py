@@ -17,11 +17,11 @@ from typing import Any
 import attrs
 
 from ..base.paths import is_url
-from ..base.text import as_text, excerpt, printable
+from ..base.text import as_text, excerpt, printable, shown_url
 from ..errors import ConfigError
 from ..protocol.raw import dig, obj
 from .download import FAILURES, cause_of, open_url
-from .entry import AgentEntry, read_entry, shown_url
+from .entry import AgentEntry, read_entry
 from .installed import NAME
 from .source import MAX_BYTES, decode, parse_json, read_file
 

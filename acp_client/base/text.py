@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 MASK = "***"
 
@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(
 )
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _PIECE = re.compile(r"\\*(?:[A-Za-z0-9]+|[^\\])|\\+")
+_LONGEST_NAME = 200
 _SHORTEST_SECRET = 8  # bytes: masking every "1" or "true" would destroy the text
 
 
@@ -68,9 +69,42 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
-def secrets_in(variables: Mapping[str, str]) -> set[str]:
-    """Return the values that are likely to be credentials."""
-    return {value for name, value in variables.items() if is_secret_name(name)}
+def secrets_in(variables: Mapping[str, str], argv: Sequence[str] = ()) -> set[str]:
+    """Return the values, and the parts of a command, that are likely to be credentials."""
+    found = {value for name, value in variables.items() if is_secret_name(name)}
+
+    def note(secret: str) -> str:
+        found.update(with_bare_token(secret))
+        return MASK
+
+    shown_words(argv, note)
+    return found
+
+
+def with_bare_token(secret: str) -> tuple[str, str]:
+    """An agent may echo the token of "Bearer TOKEN" by itself."""
+    return secret, secret.strip().removeprefix("Bearer ").removeprefix("Basic ")
+
+
+def shown_url(url: str, hide: Callable[[str], str] = lambda _: MASK) -> str:
+    """Mask the parts of a URL that may carry a credential."""
+    url = re.sub(r"(?<=//)[^/]*(?=@)", lambda found: hide(found[0]), url, count=1)
+    return re.sub(r"(?<=\?).*", lambda found: hide(found[0]), url, count=1)
+
+
+def shown_words(argv: Sequence[str], hide: Callable[[str], str] = lambda _: MASK) -> list[str]:
+    """Mask URLs' credentials, and what follows the likes of `--key`, `KEY=` or `Authorization:`."""
+
+    def shown(before: str, word: str) -> str:
+        if before.startswith("-") and "=" not in before and is_secret_name(before):
+            return hide(word)
+        head, scheme, rest = word.partition("://")
+        for sign in re.finditer("[=:]", head[:_LONGEST_NAME]):
+            if is_secret_name(head[: sign.start()]):
+                return head[: sign.end()] + hide(word[sign.end() :])
+        return head + shown_url(scheme + rest, hide)
+
+    return list(map(shown, ("", *argv), argv))
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from ..base.text import MASK, is_secret_name, mask as mask_text
+from ..base.text import MASK, is_secret_name, mask as mask_text, shown_words, with_bare_token
 from .format import Direction
 
 _NEEDLESS_ESCAPE = re.compile(rb"\\u00[3-7]")  # of a letter or a digit, which `mask` takes as is
@@ -82,6 +82,8 @@ class Masker:
                 masked[key] = self._accounts(item)
             elif is_ours and key != "idempotencyKey" and is_secret_name(key):
                 masked[key] = self._hide(self._by_position(item, is_ours), is_ours)
+            elif is_ours and key in ("args", "url") and value.keys() & {"command", "headers"}:
+                masked[key] = self._words(item)
             elif key == "data" and ("terminalId" in value or value.keys() <= {"data", "_meta"}):
                 masked[key] = self._terminal_output(self._by_position(item, is_ours))
             else:
@@ -103,6 +105,14 @@ class Masker:
             for pair in pairs
         ]
 
+    def _words(self, words: Any) -> Any:
+        """An MCP server's arguments, or its URL."""
+        if isinstance(words, str):
+            return self._words([words])[0]
+        if isinstance(words, list) and all(isinstance(word, str) for word in words):
+            return shown_words(words, lambda secret: self._hide(secret, is_ours=True))
+        return self._by_position(words, is_ours=True)
+
     def _accounts(self, accounts: Any) -> Any:
         for account in accounts if isinstance(accounts, list) else [accounts]:
             for key in _PERSONAL if isinstance(account, dict) else ():
@@ -121,8 +131,7 @@ class Masker:
     def _hide(self, value: Any, is_ours: bool) -> Any:
         if not isinstance(value, str):
             return value
-        # An agent may echo the token of "Bearer TOKEN" by itself.
-        for secret in (value, value.removeprefix("Bearer ").removeprefix("Basic ")):
+        for secret in with_bare_token(value):
             if is_ours:
                 self._clients.add(secret)
             else:

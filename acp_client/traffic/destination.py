@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..base.text import is_secret_name, mask, secrets_in
+from ..base.text import mask, secrets_in
 from ..recording import Recorder
 
 logger = logging.getLogger("acp_client")
@@ -22,10 +22,7 @@ def open_recording(path: Path, argv: Sequence[str]) -> Recorder:
 
     An editor starts its agent again after a crash, or several at once, with the same command.
     """
-    words = [part for word in argv for part in word.split("=", 1)]
-    pairs = itertools.pairwise(words)
-    given = {value for name, value in pairs if name.startswith("-") and is_secret_name(name)}
-    secrets = secrets_in(dict(os.environ)) | given
+    secrets = secrets_in(dict(os.environ), argv)
     path = path.expanduser()
     try:
         with _alone_in(path if path.is_dir() else path.parent):

@@ -42,7 +42,7 @@ class AgentProcess(Transport):
         if sandbox is not None and not isinstance(sandbox, Sandbox):
             raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
         self.sandbox = sandbox and sandbox.started_in(self.cwd or ".")
-        self.secrets = secrets_in(self.environment)
+        self.secrets = secrets_in(self.environment, self.argv)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
         self._stderr = Stderr(partial(setattr, self, "stderr_mark"))

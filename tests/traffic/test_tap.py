@@ -131,11 +131,12 @@ def test_a_disk_that_fills_up_ends_the_recording_and_not_the_session(path):
     assert set(lines(path, "out")) == {b'{"some":"message"}'}
 
 
-def test_secrets_are_masked_in_the_file_alone_and_an_earlier_file_is_kept(path):
+@pytest.mark.parametrize("name", ["--token=", "GH_TOKEN=", "Authorization: Bearer "])
+def test_secrets_are_masked_in_the_file_alone_and_an_earlier_file_is_kept(path, name):
     path.write_text("earlier")
     data = b'{"env":[{"name":"A","value":"from-the-editor"}]}\nfrom-the-editor from-env from-argv\n'
     env = os.environ | {"API_KEY": "from-env"}
-    with tapped(path, "cat", "--token=from-argv", env=env) as tap:
+    with tapped(path, "cat", f"{name}from-argv", env=env) as tap:
         assert tap.communicate(data)[0] == data
     assert "from-" not in path.read_text() and lines(path, "in")[1] == b"*** *** ***"
     assert path.with_name("run.001.jsonl").read_text() == "earlier"

@@ -8,10 +8,9 @@ import click
 
 from ...agents import install
 from ...agents.config import Config, load_config
-from ...agents.entry import shown_url
 from ...agents.registry import Binary
 from ...base.limits import MIB
-from ...base.text import excerpt
+from ...base.text import excerpt, shown_url
 from ..base.ending import BadInput
 from ..base.output import is_terminal, say, write
 from ..flags.subcommand import Command
