@@ -11,7 +11,6 @@ import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -19,6 +18,7 @@ from typing import IO
 import attrs
 
 from ..base.limits import MIB
+from ..base.text import excerpt
 
 MAX_BYTES = 4096 * MIB
 MAX_MEMBERS = 100_000
@@ -64,15 +64,10 @@ def unpack(file: IO[bytes], folder: Path, *, is_zip: bool) -> None:
                 with member.data, path.open("wb") as copy:
                     shutil.copyfileobj(member.data, copy)
                 path.chmod(0o755 if member.mode & 0o111 else 0o644)
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        RuntimeError,
-    ) as e:
-        raise ValueError(f"it is damaged ({str(e).splitlines()[0]})") from None
+    except Exception as error:  # each decompressor has errors of its own
+        if isinstance(error, ValueError) or getattr(error, "errno", None):  # ours, or the disk's
+            raise
+        raise ValueError(f"it is damaged ({excerpt(str(error), 80) or 'cut short'})") from None
     for path, target in links.items():
         path.symlink_to(target)
     for path in links:
@@ -107,3 +102,4 @@ def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(info.name, info.mode, size, archive.extractfile(info))
             else:
                 raise ValueError(f"{info.name[:200]!a} is not a file, a folder or a link inside it")
+        archive.fileobj.read(MIB)  # the checksum of what was decompressed is tested at the end

@@ -182,6 +182,8 @@ def test_an_archive_touches_nothing_outside_its_folder(offer, tmp_path, pack, me
         ("a.tgz", tar({"other": b""}), {}, "has no './bin/run'"),
         ("a.tgz", tar({"bin/run": bytes(9000)}), {}, "holds over"),
         ("a.tgz", tar(FILES)[:-40], {}, "damaged"),
+        ("a.tgz", tar(FILES)[:-8] + bytes(8), {}, "damaged"),
+        ("a.tar.xz", tar(FILES, "xz")[:-30] + bytes(30), {}, "damaged"),
         ("a.zip", b"<html>", {}, "damaged"),
         ("a", bytes(9000), {}, "over the limit"),
         ("cut", b"code", {}, "ended after 4 of 13"),
