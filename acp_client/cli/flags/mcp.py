@@ -20,6 +20,7 @@ from ...protocol.raw import obj
 from ..base.ending import BadInput
 
 _FORM = 'Write NAME=COMMAND or NAME=URL, as in --mcp "git=uvx mcp-server-git", or name a JSON file.'
+_NOT_IN_ACP = {"envFile", "includeTools", "excludeTools", "disabledTools"}
 
 
 def read_servers(values: Iterable[str]) -> list[models.McpServer]:
@@ -65,7 +66,7 @@ def _read_file(path: str) -> dict[str, models.McpServer]:
         try:
             if not isinstance(table, dict):
                 raise ValueError("it must be an object.")
-            if table.get("disabled") is not True:
+            if table.get("disabled") is not True and table.get("enabled") is not False:
                 servers[name] = _read_table(name, table)
         except ValueError as error:
             raise ValueError(f"the server {excerpt(name)} in {path}: {error}") from None
@@ -73,11 +74,15 @@ def _read_file(path: str) -> dict[str, models.McpServer]:
 
 
 def _read_table(name: str, table: dict[str, Any]) -> models.McpServer:
+    for key in sorted(_NOT_IN_ACP & {key for key in table if table[key]}):
+        raise ValueError(f"an agent cannot be told of {key}, so the server would run without it.")
     if "command" in table:
         args = table.get("args") or []
         if not isinstance(args, list):
             raise ValueError("args must be a list.")
         argv = [_text("command", table["command"]), *(_text("args", each) for each in args)]
+        if not argv[0].strip():
+            raise ValueError("command is empty.")
         return content.mcp_stdio(name, argv, _pairs("env", table))
     if not _is_http(url := _text("url", table.get("url", ""))):
         raise ValueError("it needs a command, or a url that begins with http:// or https://.")
@@ -97,10 +102,12 @@ def _text(key: str, value: object) -> str:
     """Fill in `${NAME}` and `${NAME:-default}`, by which such files keep keys out of git."""
 
     def variable(match: re.Match[str]) -> str:
+        if match[3]:
+            raise ValueError(f"{key} has an editor's ${{input:...}}. Write ${{VARIABLE}} instead.")
         if (found := os.environ.get(match[1]) or match[2]) is None:
             raise ValueError(f"{key} needs the variable {match[1]}, which is not set.")
         return found
 
     if not isinstance(value, str):
         raise ValueError(f"{key} must hold only strings.")
-    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", variable, value)
+    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|(\$\{input:)", variable, value)
