@@ -296,3 +296,20 @@ def test_an_evaluation_that_is_killed_half_way_resumes_with_right_totals(tmp_pat
     assert {(row["TOKENS"], row["COST"], row["FILES"]) for row in rows.values()} == {
         ("90", "0.3000 USD", "3")
     }
+
+
+def test_a_recording_is_no_change(agents):
+    agents(a=ScriptedAgent())
+    write("one", "two")
+    batch("-a", "a", "--record", "run.jsonl")
+    assert Path("run-1.jsonl").exists() and [each["changes"] for each in saved()] == [[], []]
+
+
+def test_an_isolated_prompt_has_its_attachments_from_the_copy_and_from_outside(agents, tmp_path):
+    agents(a=(agent := ScriptedAgent()))
+    for path in (Path("in.txt"), tmp_path / "out.txt"):
+        path.write_text("text")
+    write({"prompt": "one", "attach": ["in.txt", os.path.abspath("in.txt"), "../out.txt"]})
+    assert batch("-a", "a", "--isolate").exit_code == 0
+    blocks = agent.params("session/prompt")[0]["prompt"][1:]
+    assert ["/copies/" in json.dumps(block) for block in blocks] == [True, True, False]

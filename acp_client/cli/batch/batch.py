@@ -14,6 +14,7 @@ from ...base.text import excerpt
 from ...pool import open_pool
 from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_input, complete
 from ..base.output import say
+from ..base.own_files import OwnFiles
 from ..base.table import print_table
 from ..flags import access, opening
 from ..flags.schema import schema_flag
@@ -135,7 +136,7 @@ def command(
         raise click.UsageError("--check is empty, so everything would pass.")
     if max_cost is not None and not 0 < max_cost < math.inf:
         raise click.UsageError("--max-cost must be a number above zero.")
-    own_files = _own_files(prompts, plan.results, html)
+    written = _written_files(prompts, plan.results, html)
     with click.open_file(prompts, "rb") as file:
         jobs = read_jobs(file, "Stdin" if prompts == "-" else prompts, list(targets.values()))
     trials = plan.trials(jobs)
@@ -166,10 +167,11 @@ def command(
         budget = Budget(max_cost, trials, ledger.tallies) if max_cost else None
         if waiting and not (budget and budget.objection()):
             places: SharedFolders | Copies
+            if isolate and prompts != "-" and any(job.extra for job in jobs):
+                written.add(Path(prompts).resolve())  # it may hold the expected answers
+            own_files = OwnFiles([each.options for each in targets.values()], written, pooled=True)
             if isolate:
                 sources = {Path(folder).resolve() for folder in {trial.folder for trial in waiting}}
-                if prompts != "-" and any(job.extra for job in jobs):
-                    own_files.add(Path(prompts).resolve())  # it may hold the expected answers
                 places = Copies(own_files, sources, held.enter_context(open_copies(plan.results)))
             else:
                 alone = shares_files and concurrency == 1
@@ -190,7 +192,7 @@ def _results_path(prompts: str, output: str | None) -> Path:
     return path
 
 
-def _own_files(prompts: str, results: Path, html: str | None) -> set[Path]:
+def _written_files(prompts: str, results: Path, html: str | None) -> set[Path]:
     """Return the files that the batch writes, none of which may be another, or the input."""
     files = {"the input": Path(prompts)} if prompts != "-" else {}
     written = [

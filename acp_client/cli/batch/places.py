@@ -15,6 +15,7 @@ from ...base.limits import Limits
 from ...changes.errors import TrackingError
 from ...changes.tracker import Span, Tracker
 from ..base.output import say
+from ..base.own_files import OwnFiles
 from ..base.records import changes_record
 from . import copies
 from .tally import Record
@@ -31,10 +32,18 @@ class Place:
     folder: str
     sandbox: Sandbox | None
     """For a check that runs here."""
-    _own_files: Collection[Path]
+    _own_files: OwnFiles
     _tracker: Tracker | None = None
     _keeps_diff: bool = False
     _span: Span | None = attrs.field(default=None, init=False)
+
+    def own_copy(self, file: Path, original: str) -> Path:
+        """Return this place's copy of a file of the `original` folder, or else that file."""
+        with suppress(ValueError):
+            name = file.resolve().relative_to(os.path.realpath(original))
+            if self.folder != original and (copy := Path(self.folder, name)).is_file():
+                return copy
+        return file
 
     async def begin(self) -> None:
         if self._tracker:
@@ -70,7 +79,7 @@ class SharedFolders:
     """Trials work in the folders themselves. The disk shows whose work a change is only if they
     are `alone`: on this machine, and one at a time."""
 
-    _own_files: Collection[Path]
+    _own_files: OwnFiles
     _alone: bool
     _watched: str | None = attrs.field(default=None, init=False)
     _tracker: Tracker | None = attrs.field(default=None, init=False)
@@ -102,7 +111,7 @@ class SharedFolders:
 class Copies:
     """Each trial works in a copy, below `root`."""
 
-    _own_files: Collection[Path]
+    _own_files: OwnFiles
     _sources: Collection[Path]
     _root: Path
 
@@ -127,7 +136,7 @@ class Copies:
             tracker = await trio.to_thread.run_sync(Tracker, [copy], Limits())
             if sandbox:
                 sandbox = attrs.evolve(self.confine(sandbox), write=[copy])
-            yield Place(str(copy), sandbox, (), tracker, True)
+            yield Place(str(copy), sandbox, self._own_files, tracker, True)
         finally:
             with trio.CancelScope(shield=True):
                 if tracker:

@@ -196,7 +196,8 @@ def _prompt_of(trial: Trial, place: Place, client: Client | None) -> Prompt:
         return trial.job.prompt
     if client is None:
         raise OSError("The agent went before its attachments were read.")
-    return [trial.job.prompt, *(block_for(p, client) for p in attached(trial.job, place.folder))]
+    paths = (place.own_copy(path, trial.folder) for path in attached(trial.job, trial.folder))
+    return [trial.job.prompt, *(block_for(path, client) for path in paths)]
 
 
 def _identity(trial: Trial, session: PooledSession, client: Client | None) -> Record:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...base.text import excerpt
 from ...base.threads import in_thread
 from ...changes.errors import TrackingError
 from ..base.output import is_terminal
+from ..base.own_files import OwnFiles
 from ..flags.target import Target
 from ..terminal.screen import Screen, spelt_out
 
@@ -27,28 +24,12 @@ def agents_own(changes: Changes | None, target: Target, screen: Screen) -> list[
     """Return `changes` without our recording, stdout and stderr, or None if they are unknown."""
     if changes is None:
         return None
+    ours = OwnFiles([target.options], pooled=target.has_fallbacks)
     try:
-        return [each for each in changes if not (_is_output(each) or _is_recording(each, target))]
+        return [each for each in changes if each.path not in ours]
     except TrackingError as error:
         screen.note(f"Warning: {error}", fg="yellow")
         return None
-
-
-def _is_output(change: FileChange) -> bool:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            if os.path.samestat(change.path.lstat(), os.fstat(stream.fileno())):
-                return True
-    return False
-
-
-def _is_recording(change: FileChange, target: Target) -> bool:
-    if (record := target.options.get("record")) is None:
-        return False
-    path = Path(record).expanduser().resolve()
-    number = r"-\d+" * target.has_fallbacks
-    name = re.escape(path.stem) + number + re.escape(path.suffix)
-    return change.path.parent == path.parent and bool(re.fullmatch(name, change.path.name))
 
 
 def names(files: Sequence[FileChange]) -> str:
