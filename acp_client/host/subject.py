@@ -16,7 +16,8 @@ from .shell import Command
 
 LONGEST_PATH = 4096
 _TEXT_KEY = re.compile(
-    r"(content|text|string|str|diff|patch|source|description|instruction|prompt|query|command|cmd)s?$"
+    r"(content|(?<!con)text|string|str|diff|patch|source|description|instruction|prompt|query"
+    r"|command|cmd)s?$"
 )
 
 

@@ -91,7 +91,7 @@ class Outcomes(Reader[Outcome]):
     @at_home
     async def _fill(self) -> None:
         if not self._entered:
-            raise RuntimeError("Begin first: `async with pool.map(...) as outcomes:`.")
+            raise RuntimeError("Read it inside its block: `with pool.map(...) as outcomes:`.")
         await self._runtime.checkpoint()
         while not self._finished and (self._feeding or self._running):
             await self._changed.wait()

@@ -27,7 +27,7 @@ from ..protocol.raw import Raw
 from ..rpc.handler import Handler
 from ..rpc.peer import Peer
 from ..state.entries import ToolCallState
-from ..typed.shape import Misfit
+from ..typed.shape import Misfit, paths_within
 from .function import Tool, failure, success
 from .running import run
 
@@ -84,13 +84,17 @@ class Calls:
         call = ToolCallState(
             "", tool.name, name=tool.name, raw_input=arguments, first_title=full_name
         )
-        if isinstance(self._policy, Rules) and not await self._is_allowed(session, call):
-            return failure("The user's rules refuse this call.")
+        if isinstance(self._policy, Rules):
+            # Otherwise a path would be known as one only by the name of its parameter.
+            given = [bound.args, *(bound.keywords.get(key) for key in arguments)]
+            call.locations = [models.ToolCallLocation(path=path) for path in paths_within(given)]
+            if not await self._is_allowed(session, call):
+                return failure("The user's rules refuse this call.")
         try:
             result = success(await run(self._host.runtime, bound, is_async=tool.is_async))
         except (Exception, SystemExit) as error:
             logger.warning("The tool %s failed.", tool.name, exc_info=error)
-            return failure(self._peer.mask(f"{type(error).__name__}: {error}"))
+            return failure(self._peer.mask(_in_words(error)))
         size = len(orjson.dumps(result))
         if size + _ENVELOPE_BYTES > self._host.limits.max_message_bytes:
             return failure(f"The result has {size:,} bytes, which is over max_message_bytes.")
@@ -126,3 +130,9 @@ class Calls:
         )
         await resolved(decide(runnable(self._policy, host), request, settle))
         return call.permission == "allowed"
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # its own words say only how many it holds
+        return "\n".join(map(_in_words, error.exceptions))
+    return f"{type(error).__name__}: {error}"

@@ -54,7 +54,7 @@ class Tool:
         self._shapes = {key: self._shape(each, source) for key, each in self._parameters.items()}
         self.listing = self._describe(inspect.getdoc(source) or "")
 
-    def bind(self, arguments: object) -> Callable[[], Any]:
+    def bind(self, arguments: object) -> functools.partial[Any]:
         """Return the call to make, or raise `Misfit` with all that is wrong with the arguments."""
         if not isinstance(arguments, dict):
             raise Misfit("The arguments must be an object.")

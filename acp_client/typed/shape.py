@@ -104,6 +104,19 @@ def to_json(value: object) -> str:
     return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
 
 
+def paths_within(value: object) -> list[str]:
+    """Return each `Path` in a value that was read, at any depth."""
+    found: list[str] = []
+
+    def note(other: Any) -> object:
+        if isinstance(other, PurePath):
+            found.append(str(other))
+        return other.model_dump() if hasattr(other, "model_dump") else ""
+
+    msgspec.to_builtins(value, enc_hook=note)
+    return found
+
+
 def _read(decoder: msgspec.json.Decoder[Any], schema: Schema, has_fields: bool, value: Any) -> Any:
     if has_fields and (faults := _faults(_validator(schema), value)):
         raise Misfit(*faults)

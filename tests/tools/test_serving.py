@@ -96,6 +96,25 @@ async def test_bad_arguments_and_exceptions_go_back_to_the_model(over_acp):
     ]
 
 
+async def test_the_model_learns_what_failed_in_a_tools_own_tasks(over_acp):
+    async def fan_out():
+        async with trio.open_nursery():
+            spell("")
+
+    await prompt_with(agent := over_acp(call("fan_out")), [fan_out])
+    assert results(agent) == [(True, "LookupError: There is no word.")]
+
+
+async def test_rules_see_a_path_whatever_its_parameter_is_called(over_acp):
+    def apply(diffs: list[Path], text: str = "", key: Path = Path()) -> str:
+        return "ran"
+
+    agent = over_acp(call("apply", diffs=[".env"]), call("apply", diffs=["a"], text=".env"))
+    rules = Rules([Rule("deny", paths=[".env"])])
+    await prompt_with(agent, [partial(apply, key=Path(".env"))], permissions=rules)
+    assert [is_error for is_error, _ in results(agent)] == [True, False]
+
+
 async def test_an_unknown_tool_or_server_is_an_error(over_acp):
     agent = over_acp(call("other"), call("spell", "tools-2"))
     await prompt_with(agent, [spell])
