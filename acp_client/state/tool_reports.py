@@ -37,16 +37,12 @@ class FileDiff:
         """Return the change as a unified diff, or "" if the agent only named the file."""
         if self.new_text is None:
             return self.patch or ""
-        import difflib
-        import io
+        from .hunks import hunks
 
-        old, new = (io.StringIO(t, "\n").readlines() for t in (self.old_text, self.new_text))
         source = "/dev/null" if self.kind == "added" else self.path
         target = "/dev/null" if self.kind == "deleted" else self.path
-        return "".join(
-            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-            for line in difflib.unified_diff(old, new, source, target)
-        )
+        body = "".join(hunks(self.old_text or "", self.new_text))
+        return body and f"--- {source}\n+++ {target}\n{body}"
 
 
 def has_diff(content: Sequence[object]) -> bool:
