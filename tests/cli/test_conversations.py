@@ -37,7 +37,7 @@ def test_a_name_and_continue_bring_back_the_session_with_its_agent(agents):
     assert "belongs to a" in refusal("--name", "fix/it", "-a", "b")
     assert "Another session" in refusal("--name", "fix/it", "-a", "a", "--session", "session-2")
     os.mkdir("other")
-    assert "Name one agent" in refusal("--name", "fix/it", "--cwd", "other")
+    assert "No session is named fix/it" in refusal("--name", "fix/it", "--cwd", "other")
     assert os.listdir() == ["other"]
 
 
@@ -144,3 +144,16 @@ def test_a_bad_mcp_server_is_named_without_its_values(agents, value, saved, caus
     Path("m.json").write_text(saved)
     message = refusal("-a", "a", "--mcp", value)
     assert cause in message and "secret" not in message
+
+
+def test_a_name_whose_session_is_lost_can_be_freed(agents):
+    agents(a=ScriptedAgent())
+    ask("-a", "a", "--name", "db")
+    agents(a=ScriptedAgent())
+    Path(refusal("--name", "db").partition("delete ")[2].rstrip(".\n")).unlink()
+    ask("-a", "a", "--name", "db")
+
+
+def test_advice_names_no_keyword_of_python(agents):
+    agents(a=ScriptedAgent())
+    assert refusal("-a", "a", "--model", "huge").endswith("It offers: small, large.\n")

@@ -29,6 +29,14 @@ REFUSED = 3
 TIMED_OUT = 124
 PIPE_CLOSED = 141
 
+_FLAGS_FOR_KEYWORDS = {
+    "set remote_paths=False": "pass --local-paths",
+    "set remote_paths": "pass --remote-paths",
+    "with mode=.": "with --mode.",
+    "pass shared=True": "use /undo --shared",
+    " To send it anyway, pass unlisted=True.": "",
+}
+
 T = TypeVar("T")
 _Interrupt = Callable[[], Awaitable[bool]]
 
@@ -43,7 +51,13 @@ def checking_input() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise BadInput(str(error).replace("set remote_paths", "pass --remote-paths")) from None
+        raise BadInput(_with_flags(str(error))) from None
+
+
+def _with_flags(message: str) -> str:
+    for keyword, flag in _FLAGS_FOR_KEYWORDS.items():
+        message = message.replace(keyword, flag)
+    return message
 
 
 def flag_for(option: str) -> str:
@@ -56,7 +70,7 @@ def describe(error: BaseException) -> str:
         facts, newline, advice = str(error).rpartition("\n")
         return facts + newline + re.sub(r"\b[a-z_]+_ms\b(?!=)", lambda m: flag_for(m[0]), advice)
     if not isinstance(error, AuthRequired):
-        return str(error).replace("set remote_paths=False", "pass --local-paths")
+        return _with_flags(str(error))
     offered = [
         f"\n  --sign-in {excerpt(method.id)}  ({excerpt(getattr(method, 'name', ''))})"
         for method in cast(list[Any], error.methods)

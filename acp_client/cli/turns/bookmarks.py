@@ -41,7 +41,10 @@ class Shelf:
     folder: str
 
     def named(self, name: str) -> Bookmark | None:
-        return _read(_path("named", self.folder, name))
+        return _read(self.file_of(name))
+
+    def file_of(self, name: str) -> Path:
+        return _path("named", self.folder, name)
 
     def last(self, shown_agent: str | None) -> Bookmark | None:
         return _read(_path("recent", self.folder, shown_agent))
@@ -53,7 +56,7 @@ class Shelf:
         """Save it as the folder's last. Only a failure to save it under `name` is an error."""
         agent = bookmark.shown_agent
         if name is not None:
-            _write(_path("named", self.folder, name), bookmark)
+            _write(self.file_of(name), bookmark)
         with suppress(OSError):
             for key in (
                 (self.folder, None),

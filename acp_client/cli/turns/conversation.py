@@ -12,7 +12,7 @@ import click
 
 from ...base.text import excerpt
 from ...changes.errors import TrackingError
-from ...errors import RpcError
+from ...errors import NOT_FOUND, RpcError
 from ..base.ending import BadInput, checking_input, describe
 from ..base.output import say
 from ..flags.settings import Settings, settings_flags, take_settings
@@ -93,6 +93,10 @@ def _find(
         )
     if named and session_id not in (None, named.session_id):
         raise BadInput(f"Another session is named {excerpt(name or '')}. Choose another name.")
+    if name is not None and not (named or target or last):
+        raise BadInput(
+            f"No session is named {excerpt(name)} in {shelf.folder}. To begin one, name an agent."
+        )
     if named or not last:
         return named or (
             shelf.of_session(target.shown, session_id) if target and session_id else None
@@ -146,6 +150,13 @@ class Conversation:
                 raise
             self.untracked = describe(error)
             session = await self._start(client, False)
+        except RpcError as error:
+            if error.code != NOT_FOUND or not self._name or not self._shelf.named(self._name):
+                raise
+            raise BadInput(
+                f"The agent has lost the session {excerpt(self._name)}. Choose another name or, to "
+                f"use this one anew, delete {self._shelf.file_of(self._name)}."
+            ) from None
         if self._session_id is not None and folder != self._shelf.folder and not is_elsewhere:
             say(f"The session goes on in its own folder, {excerpt(folder, 1000)}.")
         await self.choose(session, model=self._settings.model)

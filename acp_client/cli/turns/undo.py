@@ -73,9 +73,8 @@ class UndoStack:
             await turn.changes.revert(files, shared=flag == "--shared")
         except RevertConflict as conflict:
             if flag != "--rest":
-                text = str(conflict).replace("pass shared=True", "use /undo --shared")
                 advice = "\n/undo --rest keeps what is listed, and undoes the turn's other files."
-                raise AcpError(text + advice * (not name)) from None
+                raise AcpError(str(conflict) + advice * (not name)) from None
             kept = [each for each in files if each.path in conflict.reasons]
             files = [each for each in files if each.path not in conflict.reasons]
             await turn.changes.revert(files)
