@@ -71,6 +71,7 @@ def test_the_command_judges_a_recording():
         (["--side", "client", "--", "agent"], "acp-client tap"),
         (["--transcript", __file__, "--", "agent"], "not both"),
         (["--transcript", __file__, "--json", __file__], "file of its own"),
+        (["--baseline", __file__, "--json", __file__, "--", "agent"], "file of its own"),
         (["--baseline", __file__, "--", "agent"], "is no rule"),
         (["--json", "no/such/folder/out.json", "--", "agent"], "folder does not exist"),
         (["--transcript", __file__, "--probe", "rpc"], "--probe has no effect"),

@@ -146,9 +146,10 @@ def command(target: Target | None, **values: Any) -> None:
         raise BadInput("Only one report can go to stdout. Give the others a file each.")
     for path in outputs:
         check_folder_of(path)
-    taken = [*outputs, *filter(None, [values["transcript"]])]
-    if len({os.path.realpath(path) for path in taken}) < len(taken):
-        raise BadInput("Give each report a file of its own, apart from the recording.")
+    for baseline in ("baseline", "write_baseline"):  # those two may be one file
+        taken = [values[name] for name in (*_REPORTS, "transcript", baseline) if values[name]]
+        if len({os.path.realpath(path) for path in taken}) < len(taken):
+            raise BadInput("Give each report a file of its own: not the recording or the baseline.")
     known = conformance.read_baseline(values["baseline"]) if values["baseline"] else frozenset()
     if target is None:
         try:
