@@ -329,3 +329,4 @@ class Client(BaseConnection, ClientView):
         cores = self._agent.sessions.interrupted
         sessions = [core.holder for core in cores if core.is_interrupted]
         await restore_all(sessions, self._services, self._defaults, restart.lost)
+        cores[:] = [core for core in cores if core.is_interrupted]  # each holds a whole history

@@ -1,6 +1,8 @@
 """`client.restart()`: the sessions go on, as they were, with a new agent."""
 
+import gc
 import random
+import weakref
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -121,6 +123,17 @@ async def test_a_live_agent_is_replaced_and_no_prompt_is_sent_twice(stack):
                 await call.result()
         assert (await session.prompt("two")).text == "two!"
     assert sent(agent) == ["stall", "two"] and agent.methods.count("initialize") == 2
+
+
+async def test_a_session_that_is_closed_after_a_restart_is_freed(autojump_clock):
+    async with open_client(agent_that().transport) as client:
+        session = await client.new_session()
+        await client.restart()
+        await session.close()
+        session = weakref.ref(session)
+        await settle()
+        gc.collect()
+        assert session() is None
 
 
 async def test_a_session_that_cannot_be_restored_is_named_and_the_rest_go_on(stack):
