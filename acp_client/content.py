@@ -49,12 +49,14 @@ def file(path: StrPath, *, max_bytes: int = _MAX_BYTES) -> models.EmbeddedResour
 class Buffer:
     """An editor's text. It becomes a block only when it is known what the agent takes."""
 
-    path: Path
+    path: Path | str
+    """A string is a URI."""
     text: str = attrs.field(repr=False)
     lines: tuple[int, int] | None = None
 
     def as_resource(self) -> models.EmbeddedResource:
-        uri = self.path.as_uri() + ("#L{}:{}".format(*self.lines) if self.lines else "")
+        uri = self.path if isinstance(self.path, str) else self.path.as_uri()
+        uri += "#L{}:{}".format(*self.lines) if self.lines else ""
         resource = models.TextResourceContents(uri=uri, text=self.text)
         return models.EmbeddedResource(resource=resource)
 
@@ -73,8 +75,9 @@ def buffer(path: StrPath, text: str, lines: tuple[int, int] | None = None) -> Bu
     """
     if not isinstance(text, str):
         raise TypeError(f"A buffer's text must be a string, not {type(text).__name__}.")
+    place = path if isinstance(path, str) and _URI.match(path) else Path(path).resolve()
     if lines is None:
-        return Buffer(Path(path).resolve(), text)
+        return Buffer(place, text)
     match lines:
         case (int(first), int(last)) if 1 <= first <= last and not isinstance(lines, range):
             rows = io.StringIO(text, newline="").readlines()
@@ -88,7 +91,7 @@ def buffer(path: StrPath, text: str, lines: tuple[int, int] | None = None) -> Bu
                 "few to be a buffer that holds them."
             )
         text = "".join(rows[first - 1 : last])
-    return Buffer(Path(path).resolve(), text, (first, last))
+    return Buffer(place, text, (first, last))
 
 
 def image(

@@ -105,3 +105,10 @@ async def test_a_selection_goes_in_the_best_form_that_the_agent_takes(given, tmp
 def test_lines_that_fit_no_selection_are_refused(lines):
     with pytest.raises(ValueError, match="lines"):
         content.buffer("a", "a\nb\nc\n", lines)
+
+
+@pytest.mark.parametrize("uri", ["file:///src/a%20b.py", "untitled:Untitled-1"])
+def test_a_buffer_may_be_named_by_its_uri(uri):
+    selection = content.buffer(uri, "a\nb\n", (2, 2))
+    assert selection.as_resource().resource.uri == f"{uri}#L2:2"
+    assert selection.as_text().text.startswith(f"\n{uri}, lines 2")
