@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from ...base.text import excerpt
-from ...process.command import check_runnable
+from ...process.command import check_runnable, resolve_for_windows
 from ...process.failure import explain_failure
 from ...traffic import tap
 from ...traffic.destination import open_recording
@@ -39,9 +39,11 @@ def command(record: Path, argv: tuple[str, ...]) -> None:
     """
     logging.basicConfig(format="acp-client tap: %(message)s")
     try:
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            resolve_for_windows(argv, None, os.environ)
+        else:
             check_runnable(argv[0], None, os.environ)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         _cannot_run(argv, error)
     try:
         recorder = open_recording(record, argv)
