@@ -43,6 +43,7 @@ _SANDBOXED_SHARE = 0.3 if shutil.which("bwrap") else 0
 _WATCHED_SHARE = 0.2
 _REVERTED_SHARE = 0.5
 _KILLED_HOSTS_PER_STORM = 0.2
+_MOST_CANCELS = 3  # each is a call of its own, which the turn's bound does not allow for
 _TRIES_TO_RECOVER = 2 * _POOL_SIZE + 1
 
 
@@ -277,7 +278,7 @@ async def _stream(session: Any, order: Order, outcome: Outcome) -> None:
                 if order.caller == "leave":
                     outcome.gave_up = True
                     return
-                if order.caller == "cancel":
+                if order.caller == "cancel" and len(outcome.streamed) < order.after + _MOST_CANCELS:
                     with contextlib.suppress(ConnectionClosed, SessionStuck):  # the turn says so
                         await done(session.cancel())
     outcome.result = turn.result
