@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..process.sandbox import Sandbox
-from .judge import EDITS, Rule
+from ..state.record import EDITS
+from .judge import Rule
 from .permissions import Policy, deny_all
 from .places import ABSOLUTE, pattern_lines
 from .rules import Refusals, Rules

@@ -19,6 +19,7 @@ import attrs
 
 from ..base.patterns import OutOfTime
 from ..base.text import excerpt
+from ..state.record import EDITS
 from .places import PathPatterns, Place, locate
 from .shell import CommandPattern, Suspects, plain_commands
 from .subject import LONGEST_PATH, Subject
@@ -26,7 +27,6 @@ from .subject import LONGEST_PATH, Subject
 Action: TypeAlias = Literal["allow", "deny", "ask"]
 
 READS = ("read", "search")
-EDITS = ("edit", "delete", "move")
 _KINDS = (*READS, *EDITS, "execute", "think", "fetch", "switch_mode", "other")
 _MOST_GLOBBED = 10_000
 

@@ -9,8 +9,9 @@ import trio
 
 from ..base.runtime import resolved
 from ..base.timeouts import check_ms
+from ..state.record import EDITS
 from .context import Host
-from .judge import EDITS, READS, Action, Rule, judge, needs_disk
+from .judge import READS, Action, Rule, judge, needs_disk
 from .permissions import Answer, OwnPolicy, PermissionRequest, Policy, deny_all, runnable
 from .subject import Subject, subject_of
 

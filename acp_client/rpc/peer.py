@@ -97,10 +97,6 @@ class Peer:
         self._splitter = LineSplitter(limits.max_message_bytes)
         self._closing = False
 
-    @property
-    def next_deadline(self) -> float:
-        return self.timer.wake_at
-
     def receive(self, data: bytes) -> None:
         if lines := self._splitter.feed(data):
             if self.taps:

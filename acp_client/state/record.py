@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..models import Cost
     from .entries import Message, ToolCallState
 
-_EDITS = ("edit", "delete", "move")
+EDITS = ("edit", "delete", "move")
 
 
 class TurnRecord:
@@ -67,7 +67,7 @@ class TurnRecord:
                 call.snapshot()
                 for call in self.tool_calls + self.delegated
                 if call.permission is None
-                and call.kind in _EDITS
+                and call.kind in EDITS
                 and call.status in done
                 and would_refuse(call)
             ]
