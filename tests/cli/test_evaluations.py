@@ -313,3 +313,16 @@ def test_an_isolated_prompt_has_its_attachments_from_the_copy_and_from_outside(a
     assert batch("-a", "a", "--isolate").exit_code == 0
     blocks = agent.params("session/prompt")[0]["prompt"][1:]
     assert ["/copies/" in json.dumps(block) for block in blocks] == [True, True, False]
+
+
+def test_folders_that_take_turns_are_each_read_whole_once(agents, monkeypatch):
+    from acp_client.cli.batch import places
+
+    tracker, made = places.Tracker, []
+    monkeypatch.setattr(places, "Tracker", lambda *args: made.append(args) or tracker(*args))
+    agents(a=ScriptedAgent([WriteFile("{{prompt}}", "x"), Say("ok")]))
+    os.makedirs("a/b")
+    write(*({"prompt": str(n), "cwd": ("a", "a/b")[n % 2]} for n in range(4)))
+    batch("-a", "a", *WRITES)
+    changed = [[each["path"] for each in result["changes"]] for result in saved()]
+    assert (changed, len(made)) == ([["0"], ["1"], ["2"], ["3"]], 2)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ...state.result import TurnResult
 
 _KINDS = {"edit": "modified", "move": "modified", "delete": "deleted"}
+_MOST_WATCHED = 8  # each tracker begins with a copy of its folder, and keeps it
 
 
 @attrs.define
@@ -81,28 +82,27 @@ class SharedFolders:
 
     _own_files: OwnFiles
     _alone: bool
-    _watched: str | None = attrs.field(default=None, init=False)
-    _tracker: Tracker | None = attrs.field(default=None, init=False)
+    _trackers: dict[str, Tracker | None] = attrs.field(factory=dict, init=False)
 
     def confine(self, sandbox: Sandbox) -> Sandbox:
         return sandbox
 
     @asynccontextmanager
     async def enter(self, folder: str, sandbox: Sandbox | None) -> AsyncIterator[Place]:
-        if self._alone and folder != self._watched:
+        if self._alone and folder not in self._trackers:
             await trio.to_thread.run_sync(self._watch, folder)
-        yield Place(folder, sandbox, self._own_files, self._tracker)
+        yield Place(folder, sandbox, self._own_files, self._trackers.get(folder))
 
-    def close(self) -> None:
-        if self._tracker:
-            self._tracker.close()
-        self._tracker = None
+    def close(self, keep: int = 0) -> None:
+        while len(self._trackers) > keep:
+            if tracker := self._trackers.pop(next(iter(self._trackers))):
+                tracker.close()
 
     def _watch(self, folder: str) -> None:
-        self.close()
-        self._watched = folder
+        self.close(keep=_MOST_WATCHED - 1)
+        self._trackers[folder] = None
         try:
-            self._tracker = Tracker([folder], Limits())
+            self._trackers[folder] = Tracker([folder], Limits())
         except TrackingError as error:  # such as for a whole home folder
             say(f"Warning: Results will list only the files that the agent's edits name. {error}")
 
