@@ -19,8 +19,6 @@ from ..transport.base import Transport
 
 Stderr = Callable[[str], object]
 
-CANCEL_REQUEST = "$/cancel_request"
-
 
 class Wire:
     def __init__(self, transport: Transport, stderr: Stderr) -> None:

@@ -44,7 +44,7 @@ ORDERED: tuple[Medium, ...] = (*LINES, "websocket")
 PROCESS: tuple[Medium, ...] = ("stdio", "recording")
 
 _REFUSALS = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
-_NOT_THE_AGENTS_FAULT = (AUTH_REQUIRED, -32003, -32004)  # sign-in, quota, overload
+NOT_THE_AGENTS_FAULT = (AUTH_REQUIRED, -32003, -32004)  # sign-in, quota, overload
 _UNANSWERED = (
     "Answer the request, with a result or an error. If it is only slow, raise `timeout_ms`."
 )
@@ -297,7 +297,7 @@ def repeated(values: Iterable[str]) -> Fault:
 
 
 def _is_excused(t: Transcript, call: Exchange) -> bool:
-    if call.code in _NOT_THE_AGENTS_FAULT:
+    if call.code in NOT_THE_AGENTS_FAULT:
         return True
     # A model that is out of reach fails every prompt, and that says nothing about this one.
     failed = call.method == "session/prompt" and call.response and call.code not in _REFUSALS

@@ -51,12 +51,8 @@ def short_message(t: Transcript) -> Findings:
     for event, body in _errors(t):
         text = string(body.get("message")).strip()
         if not text and type(body.get("message")) is str:
-            yield (
-                event,
-                Flaw(
-                    "It is empty.", "error", "message", advice="Say in a few words what went wrong."
-                ),
-            )
+            advice = "Say in a few words what went wrong."
+            yield event, Flaw("It is empty.", "error", "message", advice=advice)
         long = len(text) > 300 or "\n" in text
         yield event, long and f"It has {len(text)} characters on {len(text.splitlines())} line(s)."
 

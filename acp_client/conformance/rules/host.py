@@ -13,7 +13,7 @@ terminal = Area("terminal", page="terminals", only=1)
 
 _READ, _WRITE = "fs/read_text_file", "fs/write_text_file"
 _CREATE, _RELEASE = "terminal/create", "terminal/release"
-_USES = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", _RELEASE)
+TERMINAL_USES = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", _RELEASE)
 
 fs.gate("read-gate", f"`{_READ}` is called", "fs.readTextFile", lambda t: t.named(_READ))
 fs.gate("write-gate", f"`{_WRITE}` is called", "fs.writeTextFile", lambda t: t.named(_WRITE))
@@ -65,10 +65,10 @@ terminal.gate(
     "gate",
     "`terminal/*` is called",
     "terminal",
-    lambda t: [event for method in (_CREATE, *_USES) for event in t.named(method)],
+    lambda t: [event for method in (_CREATE, *TERMINAL_USES) for event in t.named(method)],
 )
 terminal.shape("create-shape", f"`{_CREATE}` matches", _CREATE)
-terminal.shape("request-shape", "The other terminal requests match", *_USES)
+terminal.shape("request-shape", "The other terminal requests match", *TERMINAL_USES)
 
 
 def _created(t: Transcript) -> dict[str, Exchange]:
@@ -84,7 +84,7 @@ def _id(event: Event) -> str:
 
 
 def _uses(t: Transcript) -> Iterator[Event]:
-    return (request.request for request in t.requests(*_USES))
+    return (request.request for request in t.requests(*TERMINAL_USES))
 
 
 @terminal.rule("must", at="cwd")
@@ -127,7 +127,7 @@ def released(t: Transcript) -> Findings:
     # A command that still runs may be meant to outlast its turn.
     stopped = {
         _id(each.request)
-        for each in t.requests(*_USES)
+        for each in t.requests(*TERMINAL_USES)
         if each.ok and (each.method != "terminal/output" or each.result.get("exitStatus"))
     }
     for name, request in _created(t).items():

@@ -1,7 +1,7 @@
 """The MCP servers of a session."""
 
 from ...errors import INVALID_PARAMS
-from .base import LINES, Area
+from .base import LINES, PROCESS, Area
 
 mcp = Area("mcp", page="session-setup", needs="stdio MCP", on=LINES)
 
@@ -64,7 +64,7 @@ mcp.observes(
     "should",
     "secrets-out-of-logs",
     "MCP environment and header values never reach stderr. Redact requests before logging them.",
-    on=("stdio", "recording"),
+    on=PROCESS,
 )
 
 

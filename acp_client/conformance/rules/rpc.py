@@ -1,24 +1,18 @@
 """JSON-RPC itself."""
 
-from ...errors import (
-    AUTH_REQUIRED,
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    NOT_FOUND,
-    REQUEST_CANCELLED,
-)
+from ...errors import INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND, REQUEST_CANCELLED
 from ...protocol import wire
 from ...protocol.raw import show, string
 from ..traffic.events import Event
 from ..traffic.fields import Flaw
 from ..traffic.transcript import STOPPERS, Transcript, id_key
-from .base import Area, Findings
+from .base import NOT_THE_AGENTS_FAULT, Area, Findings
 
 rpc = Area("rpc", page="overview")
 
 _MEMBERS = {"jsonrpc", "id", "method", "params", "result", "error"}
-_OTHER_REASONS = [REQUEST_CANCELLED, AUTH_REQUIRED, NOT_FOUND, METHOD_NOT_FOUND, INVALID_PARAMS]
-_OTHER_REASONS += [-32003, -32004]  # a peer may ignore the cancel, and fail for a cause it names
+# A peer may ignore the cancel, and fail for a cause that it names.
+_OTHER_REASONS = (NOT_FOUND, METHOD_NOT_FOUND, INVALID_PARAMS, *NOT_THE_AGENTS_FAULT)
 
 
 def responses(t: Transcript) -> list[Event]:
@@ -213,7 +207,7 @@ def cancelled_request_code(t: Transcript) -> Findings:
             # After a later session/cancel, an error may be the answer to that.
             since = max(call.request.index, stops.get(event.session, 0))
             if cancels.get(id_key(call.request.message["id"]), -1) > since:
-                wrong = not call.ok and call.code not in _OTHER_REASONS
+                wrong = not call.ok and call.code not in (REQUEST_CANCELLED, *_OTHER_REASONS)
                 yield event, wrong and str(call.outcome)
 
 

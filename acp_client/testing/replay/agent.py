@@ -24,9 +24,10 @@ from ...base.text import excerpt
 from ...errors import INTERNAL_ERROR
 from ...protocol.raw import Raw, dumps, session_id_of
 from ...recording import Record, RecordingError, read_recording
+from ...rpc.call import CANCEL_REQUEST
 from ...transport.base import Transport
 from ..hosting import InMemoryAgent, run_on_stdio
-from ..wire import CANCEL_REQUEST, Wire, error_body
+from ..wire import Wire, error_body
 from .modes import Modes
 
 logger = logging.getLogger("acp_client")

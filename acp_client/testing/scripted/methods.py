@@ -17,8 +17,8 @@ from ...errors import (
 )
 from ...protocol.features import Feature
 from ...protocol.raw import Raw, strings
+from ...rpc.call import CANCEL_REQUEST
 from ..script.script import Steps
-from ..wire import CANCEL_REQUEST
 from . import mcp, spelling
 from .job import Job
 from .store import SavedSession

@@ -9,8 +9,9 @@ import trio
 
 from ...protocol.features import PATHS, Feature, is_advertised
 from ...protocol.raw import Raw
+from ...rpc.call import CANCEL_REQUEST
 from ..script.script import Script
-from ..wire import CANCEL_REQUEST, Wire
+from ..wire import Wire
 from . import spelling
 from .store import SavedSession, Store
 

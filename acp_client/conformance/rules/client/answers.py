@@ -7,6 +7,7 @@ from ...traffic.fields import Flaw
 from ...traffic.transcript import Transcript
 from ..base import Area, Findings
 from ..elicitation import CREATE
+from ..host import TERMINAL_USES
 from ..tools import PERMISSION
 
 client = Area("client", page="overview")
@@ -15,8 +16,7 @@ _LONG_ENOUGH_SECONDS = 30
 _WAITS = (PERMISSION, CREATE, "terminal/wait_for_exit")
 """These last for as long as a person or a command takes."""
 _GATES = {"fs/read_text_file": "fs.readTextFile", "fs/write_text_file": "fs.writeTextFile"}
-_TERMINAL_USES = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", "terminal/release")
-_GATES |= dict.fromkeys(("terminal/create", *_TERMINAL_USES), "terminal")
+_GATES |= dict.fromkeys(("terminal/create", *TERMINAL_USES), "terminal")
 
 
 def _is_abandoned(t: Transcript, request: Exchange) -> bool:
@@ -129,7 +129,7 @@ def output_limit(t: Transcript) -> Findings:
 def released_terminal(t: Transcript) -> Findings:
     """A released terminal's id gets -32002. Forget the id when you answer the release."""
     released: dict[str, int] = {}
-    for request in t.requests("terminal/create", *_TERMINAL_USES):
+    for request in t.requests("terminal/create", *TERMINAL_USES):
         name = string(request.params.get("terminalId") or request.result.get("terminalId"))
         if request.method == "terminal/create":
             released.pop(name, None)
