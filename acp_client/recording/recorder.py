@@ -13,9 +13,10 @@ from typing import BinaryIO
 
 import orjson
 
+from ..rpc.runs import as_run
 from .format import HEADER, Direction, are_bare, entries, entry
 from .masking import Masker
-from .streamed import StreamedText, as_one_chunk
+from .streamed import StreamedText
 
 logger = logging.getLogger("acp_client")
 
@@ -54,7 +55,7 @@ class Recorder:
         t = self._now() - self._started_at
         data = b"".join(lines)
         # Most lines are chunks that differ in their text alone, and then one stands for all.
-        sample = as_one_chunk(data, lines)
+        sample = run.as_one_line() if (run := as_run(lines)) else None
         checked = [sample] if sample else lines
         whole = sample or data
         if (

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import attrs
-import orjson
 
-_TEXT = re.compile(rb'"text": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"[,}]')
+from ..rpc.runs import TEXT
+
 _SESSION = re.compile(rb'"sessionId": ?"[^"\n]*"')
 _CHARACTER = re.compile(rb"\\u....|\\.|.[\x80-\xbf]*")
 _LONGEST_SECRET = 2048  # one that has several lines is found line by line
@@ -28,27 +28,6 @@ class _Stretch:
     text: bytes = b""
 
 
-def as_one_chunk(data: bytes, lines: Sequence[bytes]) -> bytes | None:
-    """If the lines differ in one text alone, return a line like them that has all those texts.
-
-    If it is JSON, so is each of them.
-    """
-    if len(lines) < 2 or not (found := _TEXT.search(first := lines[0])):
-        return None
-    before, after = first[: found.start(1)], first[found.end(1) :]
-    if not (lines[-1].startswith(before) and lines[-1].endswith(after)):
-        return None
-    texts = data[len(before) : -len(after)].split(after + before)
-    if len(texts) != len(lines) or _TEXT.search(after):
-        return None
-    try:
-        # Apart, so that no escape begins in one text and ends in the next.
-        orjson.loads(b'"%s"' % b" ".join(texts))
-    except ValueError:
-        return None
-    return b"".join((before, *texts, after))
-
-
 class StreamedText:
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = mask
@@ -60,11 +39,11 @@ class StreamedText:
             return []
         pieces: dict[bytes, list[bytes]] = {}
         if entries.count(first[0]) == entries.count(b"\n"):
-            pieces[first[0]] = _TEXT.findall(entries)
+            pieces[first[0]] = TEXT.findall(entries)
         else:
             for line in entries.split(b"\n"):
                 if session := _SESSION.search(line):
-                    pieces.setdefault(session[0], []).extend(_TEXT.findall(line))
+                    pieces.setdefault(session[0], []).extend(TEXT.findall(line))
         return [found for key in pieces for found in self._extend(key, pieces[key], start)]
 
     def blot(self, file: BinaryIO, session: bytes, start: int) -> None:
@@ -74,7 +53,7 @@ class StreamedText:
         file.seek(start)
         for line in file:
             if session in line and b'"dir":"in"' in line[:40]:
-                for text in _TEXT.finditer(line):
+                for text in TEXT.finditer(line):
                     for character in _CHARACTER.finditer(line, *text.span(1)):
                         places.append(start + character.start())
                         characters.append(character[0])

@@ -117,11 +117,13 @@ class Reader:
                 yield block
 
     def _accept_run(self, lines: list[bytes]) -> bool:
-        match as_run(lines):
-            case {"jsonrpc": "2.0", "method": str(method), "params": params, **more}, texts if (
+        if (run := as_run(lines)) is None:
+            return False
+        match run.message():
+            case {"jsonrpc": "2.0", "method": str(method), "params": params, **more} if (
                 method in self.run_routes and not more and method not in self._incoming.handlers
             ):
-                if self.run_routes[method](params, texts, sum(map(len, lines)) // len(lines)):
+                if self.run_routes[method](params, run.texts(), sum(map(len, lines)) // len(lines)):
                     self._hear(params)
                     return True
         return False

@@ -1,11 +1,12 @@
 """Finds runs: lines that are the same to the byte but for one "text" string. No I/O.
 
-A burst of streamed text is such a run, and its envelope need be parsed only once.
+A burst of streamed text is such a run, and its envelope need be looked at only once.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,29 +16,46 @@ from orjson import JSONDecodeError, dumps, loads
 SLOT = "\0the text\0"
 """Stands in a run's message where its lines differ."""
 
-_TEXT = rb'"text": ?("[^"\\]*+(?:\\.[^"\\]*+)*+")'
+TEXT = re.compile(rb'"text": ?"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"[,}]')
 
 
 class Run(NamedTuple):
-    message: Any
-    texts: list[str]
+    before: bytes
+    pieces: list[bytes]
+    """What each line has between the quotes."""
+    after: bytes
+
+    def as_one_line(self) -> bytes:
+        """Return a line like the others that has all their texts. If it is JSON, so is each."""
+        return b"".join((self.before, *self.pieces, self.after))
+
+    def message(self) -> Any:
+        """Return what each line says, with `SLOT` for its text, or None if they are not JSON."""
+        try:
+            return loads(self.before + dumps(SLOT)[1:-1] + self.after)
+        except JSONDecodeError:
+            return None
+
+    def texts(self) -> list[str]:
+        texts: list[str] = loads(b'["%b"]' % b'","'.join(self.pieces))
+        return texts
 
 
-def as_run(lines: list[bytes]) -> Run | None:
-    """Return None unless each line parses as the run's message with its own text in the slot."""
-    last = lines[-1]
-    if not (found := re.search(_TEXT, last)):
+def as_run(lines: Sequence[bytes]) -> Run | None:
+    if len(lines) < 2 or not (found := TEXT.search(first := lines[0])):
         return None
-    head, tail = last[: found.start(1)], last[found.end(1) :]
-    if not all(map(bytes.startswith, lines, repeat(head))):
+    before, after = first[: found.start(1)], first[found.end(1) :]
+    if not (
+        all(map(bytes.startswith, lines, repeat(before)))
+        and all(map(bytes.endswith, lines, repeat(after)))
+        and min(map(len, lines)) >= len(before) + len(after)
+        and not TEXT.search(after)
+    ):
         return None
-    if not all(map(bytes.endswith, lines, repeat(tail))):
-        return None
-    # No string spans a newline, so as many strings as lines means one from each.
-    middles = b",\n".join(map(itemgetter(slice(len(head), -len(tail))), lines))
+    pieces = list(map(itemgetter(slice(len(before), -len(after))), lines))
     try:
-        message, texts = loads(head + dumps(SLOT) + tail), loads(b"[%b]" % middles)
+        # Apart, so that no escape begins in one piece and ends in the next.
+        loads(b'"%b"' % b" ".join(pieces))
     except JSONDecodeError:
         return None
-    is_run = len(texts) == len(lines) and set(map(type, texts)) == {str}
-    return Run(message, texts) if is_run else None
+    return Run(before, pieces, after)

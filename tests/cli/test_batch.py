@@ -194,6 +194,13 @@ def test_an_edited_prompt_is_run_as_new_and_says_so(files):
     assert (sent(agent), len(files.statuses())) == (["edited"], 3)
 
 
+def test_agents_that_differ_only_in_what_is_masked_are_not_one(files):
+    small, large = (Target(["a", "--max-tokens", size], {}) for size in ("100", "200"))
+    plans = [Plan({t.shown: t}, Settings(), files.results) for t in (small, large)]
+    assert small.shown == large.shown
+    assert len({plan.trials(jobs_in('"a"'))[0].setup for plan in plans}) == 2
+
+
 def test_a_renamed_prompt_is_not_run_again(files):
     files.write("a")
     files.finish()

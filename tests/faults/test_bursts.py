@@ -26,11 +26,11 @@ def test_a_run_says_what_each_of_its_lines_says():
         quotes = [chance.choice(['"'] * 20 + [""]) for _ in middles]
         pairs = zip(middles, quotes, strict=True)
         lines = [f'{{"a":{{"text":"{m}{q}}},"b":1}}\n'.encode() for m, q in pairs]
-        if run := as_run(lines):
+        if (run := as_run(lines)) and run.message():
             runs += 1
-            assert run.message == {"a": {"text": SLOT}, "b": 1}
+            assert run.message() == {"a": {"text": SLOT}, "b": 1}
             assert [orjson.loads(x) for x in lines] == [
-                {"a": {"text": t}, "b": 1} for t in run.texts
+                {"a": {"text": t}, "b": 1} for t in run.texts()
             ]
     assert 1000 < runs < 19_000
 
@@ -39,13 +39,14 @@ def test_a_run_says_what_each_of_its_lines_says():
     "middles", [['"a","b"', "", '"c"'], ['"a",["b"', '"c"', '"d"],"e"'], ['"a', 'b"', '"c","d"']]
 )
 def test_lines_that_only_add_up_to_json_are_no_run(middles):
-    assert as_run([b'{"text":%b}\n' % m.encode() for m in [*middles, '"z"']]) is None
+    assert as_run([b'{"text":%b}\n' % m.encode() for m in ['"a"', *middles, '"z"']]) is None
 
 
 def test_spaces_and_escapes_do_not_hide_a_run():
     words = ['say "text": "x"', "é\n", "\\"]
     lines = [json.dumps({"text": word, "type": "text"}).encode() + b"\r\n" for word in words]
-    assert as_run(lines) == ({"text": SLOT, "type": "text"}, words)
+    run = as_run(lines)
+    assert (run.message(), run.texts()) == ({"text": SLOT, "type": "text"}, words)
 
 
 @pytest.mark.parametrize(

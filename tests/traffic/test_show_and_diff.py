@@ -47,6 +47,12 @@ def shown(*args):
     return result.stdout
 
 
+def test_an_empty_file_is_not_passed(tmp_path):
+    (tmp_path / "r.jsonl").touch()
+    result = invoke("show", tmp_path / "r.jsonl")
+    assert (result.exit_code, "holds no message" in result.stderr) == (2, True)
+
+
 def assert_in_order(text, *parts):
     assert re.search(".*".join(map(re.escape, parts)), " ".join(text.split())), text
 

@@ -61,7 +61,8 @@ class Plan:
     ) -> str:
         """Return a digest of all, besides the prompt, that makes a result mean something else.
 
-        Timers, permissions and keys are left out: they are what one mends before resuming.
+        Timers, permissions, variables and headers are left out: they are what one mends before
+        resuming. The command counts whole, since what is masked in it may be a setting.
         """
         if self.targets[agent].shares_files:
             folder = os.path.realpath(folder)
@@ -70,7 +71,7 @@ class Plan:
                 folder = Path(os.path.relpath(folder, self.results.resolve().parent)).as_posix()
         servers = sorted(getattr(server, "name", "") for server in settings.mcp_servers)
         asked = [settings.model, settings.mode, settings.system_prompt, servers, attach]
-        parts: list[object] = [agent, folder, *asked, self.isolate, self.check]
+        parts: list[object] = [self.targets[agent].agent, folder, *asked, self.isolate, self.check]
         parts += [] if self.schema is None else [self.schema]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -51,6 +51,8 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
             if html and os.path.exists(html) and path.samefile(html):
                 raise BadInput(f"--html {excerpt(html, 1000)} would overwrite the recording.")
             records = list(read_recording(path))
+            if not records and path == recording:
+                raise BadInput(f"{excerpt(str(path), 1000)} holds no message.")
             try:
                 failures = [] if remark else find_failures(records)
             except ConfigError as error:
