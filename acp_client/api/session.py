@@ -15,7 +15,8 @@ from ..protocol.dialect import decode_result
 from ..protocol.prompt import Prompt, prepare
 from ..protocol.raw import Raw
 from ..state.result import Output, TurnResult
-from ..state.session_state import SessionState, choices
+from ..state.session_state import SessionState
+from ..state.settings import choices
 from .home import at_home
 from .options import CallOptions, OutputSpec, PromptOptions, Recipe, apply_options
 from .services import Services

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import MappingProxyType
 from typing import Any
 
@@ -30,21 +30,13 @@ from .history import History
 from .listeners import Listener, Listeners
 from .record import TurnRecord
 from .result import TurnResult
+from .settings import OPTION_SETTINGS, Settings
 
 Folder = Callable[[Any, int], object]
 """Folds in an update and its size on the wire. Returning True asks its session to look too."""
 
-_OPTION_SETTINGS = (
-    "config_options",
-    "config_values",
-    "mode",
-    "modes",
-    "mode_descriptions",
-    "model",
-    "model_choices",
-)
 SETTINGS = (
-    *_OPTION_SETTINGS,
+    *OPTION_SETTINGS,
     *("title", "updated_at", "description", "commands", "plan", "plans", "usage", "cost"),
     *("activity", "background", "notices", "suggestions", "cursors", "queue_length"),
 )
@@ -87,24 +79,16 @@ class Cursor:
     """What the agent takes it for at present, such as "fork"."""
 
 
-def choices(option: models.SessionConfigSelect) -> list[models.SessionConfigSelectOption]:
-    """Return the values that a select option offers, out of their groups."""
-    flat: list[models.SessionConfigSelectOption] = []
-    for item in option.options:
-        flat += item.options if isinstance(item, models.SessionConfigSelectGroup) else [item]
-    return flat
-
-
-class SessionState:
+class SessionState(Settings):
     """It changes as updates arrive, and may be read at any time, from any thread."""
 
     def __init__(self, limits: Limits) -> None:
+        super().__init__()
         self.title: str | None = None
         self.updated_at: str | None = None
         self.description: str | None = None
         """What a subagent is for."""
         self.commands: list[models.AvailableCommand] = []
-        self.config_options: list[models.SessionConfigOption] = []
         self.plans: dict[str, models.Plan | models.PlanUpdateContent] = {}
         """By id, the latest last. A plan without an id is under the empty string."""
         self.usage: models.UsageUpdate | None = None
@@ -119,10 +103,6 @@ class SessionState:
         self.reported_activity: str | None = None
         self._listeners = Listeners()
         self.history = History(limits, self._listeners)
-        self.mode_state: models.SessionModeState | None = None
-        self._mode_id: str | None = None
-        self._legacy_model: str | None = None  # of agents that are older than config options
-        self._legacy_models: dict[str, str] = {}
         self._notices: deque[models.Notice] = deque(maxlen=_NOTICES)
         self._cursors: dict[str, Cursor] = {}
         self._questions: dict[int, tuple[Question, ToolCallState | None]] = {}
@@ -184,57 +164,8 @@ class SessionState:
         return []
 
     @property
-    def mode(self) -> str | None:
-        option = self.select_option("mode")
-        return self._mode_id or (option.current_value if option else None)
-
-    @property
-    def modes(self) -> dict[str, str]:
-        """The name of each mode on offer, by id."""
-        if self.mode_state is not None:
-            return {mode.id: mode.name for mode in self.mode_state.available_modes}
-        return self._names("mode")
-
-    @property
-    def mode_descriptions(self) -> dict[str, str]:
-        """What each mode does, by id, for those that the agent describes."""
-        option = self.select_option("mode")
-        modes = self.mode_state.available_modes if self.mode_state else []
-        pairs = [(c.value, c.description) for c in (choices(option) if option else [])]
-        pairs += [(mode.id, mode.description) for mode in modes]
-        offered = self.modes
-        return {key: text for key, text in pairs if text and key in offered}
-
-    @property
-    def model(self) -> str | None:
-        option = self.select_option("model")
-        return option.current_value if option else self._legacy_model
-
-    @property
-    def model_choices(self) -> dict[str, str]:
-        """The name of each model on offer, by id."""
-        return self._names("model") or self._legacy_models.copy()
-
-    @property
-    def config_values(self) -> dict[str, str | bool]:
-        """The present value of each of `config_options`, by id."""
-        options = self.config_options
-        return {o.id: o.current_value for o in options if not isinstance(o, models.Unknown)}
-
-    @property
     def background_tool_calls(self) -> set[str]:
         return {work.tool_call_id for work in self.background if hasattr(work, "tool_call_id")}
-
-    def select_option(self, category: str) -> models.SessionConfigSelect | None:
-        """Return the select option of that category or, failing that, with that id."""
-        selects = [o for o in self.config_options if isinstance(o, models.SessionConfigSelect)]
-        found = [o for o in selects if o.category == category]
-        # Some agents put their choice of provider in the category "model" too.
-        return min(
-            found or [o for o in selects if o.id == category],
-            key=lambda o: (o.id != category, "provider" in f"{o.id} {o.name}".lower()),
-            default=None,
-        )
 
     def subscribe(self, listener: Listener) -> None:
         """Call `listener` now with a `Snapshot`, and then with each change as it happens."""
@@ -360,46 +291,6 @@ class SessionState:
         self.commands = commands
         self._publish("commands")
 
-    def set_modes(self, modes: models.SessionModeState | None) -> None:
-        self.mode_state, self._mode_id = modes, modes.current_mode_id if modes else None
-        self._publish(*_OPTION_SETTINGS)
-
-    def set_mode(self, mode_id: str) -> None:
-        self._mode_id = mode_id
-        self._publish("mode")
-
-    def set_legacy_model(self, model: str | None, offered: Mapping[str, str] | None = None) -> None:
-        self._legacy_model = model
-        if offered is not None:
-            self._legacy_models = dict(offered)
-        self._publish("model", "model_choices")
-
-    def set_config_options(self, options: list[models.SessionConfigOption]) -> None:
-        before = self.select_option("mode")
-        self.config_options = options
-        after = self.select_option("mode")
-        # Agents that offer the mode both ways may report a change in only one.
-        if after and (before is None or before.current_value != after.current_value):
-            self._mode_id = None
-        self._publish(*_OPTION_SETTINGS)
-
-    def set_config_value(
-        self, option_id: str, value: Any, listed: list[models.SessionConfigOption]
-    ) -> None:
-        """Note that the agent took `value`. `listed` is its new list, which some leave empty."""
-        option = self.select_option("mode")
-        if option is not None and option.id == option_id:
-            self._mode_id = None
-        self.set_config_options(
-            listed
-            or [
-                attrs.evolve(o, current_value=value)
-                if not isinstance(o, models.Unknown) and o.id == option_id
-                else o
-                for o in self.config_options
-            ]
-        )
-
     def set_activity(self, update: models.StateUpdate | None, size: int = 0) -> bool:
         self.reported_activity = None if update is None else getattr(update, "state", "unknown")
         if (background := getattr(update, "background", None)) is not None:
@@ -510,10 +401,6 @@ class SessionState:
     def _add_notice(self, update: models.Notice, size: int) -> None:
         self._notices.append(update)
         self._publish("notices")
-
-    def _names(self, category: str) -> dict[str, str]:
-        option = self.select_option(category)
-        return {choice.value: choice.name for choice in choices(option)} if option else {}
 
     def _user_chunk_folder(self) -> Folder:
         fold = self.history.chunk_folder("user")
