@@ -133,6 +133,9 @@ class Session(SessionView):
         call = self._turn(prompt, output, options)
         try:
             await begin(self._core, call)
+            self._core.counterpart.peer.expect_input()
+            if call.result is not None:
+                await self._runtime.checkpoint()
             while call.result is None:
                 await call.changed.wait()
         finally:

@@ -59,7 +59,7 @@ class Reader(Generic[T]):
 
 
 class _Feed(Reader[T]):
-    _entered = False
+    _entered = _has_asked = False
     _USE: str
 
     def __init__(self, core: session.Session) -> None:
@@ -75,6 +75,9 @@ class _Feed(Reader[T]):
     @at_home
     async def _fill(self) -> None:
         backlog = self._backlog
+        if self._has_asked:
+            self._has_asked = False
+            self._core.counterpart.peer.expect_input()
         if backlog.gathered or backlog.ended:
             await self._runtime.checkpoint()
         elif not self._entered:
@@ -124,6 +127,7 @@ class Turn(_Feed["SessionUpdate"]):
                 self._backlog.end(error)
             call.abandon()
             raise
+        self._has_asked = True
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -149,7 +153,8 @@ class Turn(_Feed["SessionUpdate"]):
 
     async def _fill_ahead(self) -> None:
         """Wait for the first news. Nobody has asked yet, so take it only if the turn is over."""
-        backlog = self._backlog
+        backlog, self._has_asked = self._backlog, False
+        self._core.counterpart.peer.expect_input()
         while not (backlog.gathered or backlog.ended):
             await backlog.wait()
         if backlog.ended and backlog.error is None:

@@ -65,6 +65,8 @@ class Incoming:
     ) -> None:
         self.handlers: dict[str, Handler] = {}
         self.jobs: dict[_Job, None] = {}
+        self.answers = 0
+        """How many requests were answered inline."""
         self._runtime = wire.runtime
         self._tasks = wire.tasks
         self._timer = timer
@@ -179,6 +181,7 @@ class Incoming:
                 self._start(_Job(request_id, method, handler, key, self._send), result)
             else:
                 self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
+                self.answers += 1
         except BaseException as error:
             self.refuse(request_id, self._as_rpc_error(method, error))
 

@@ -91,6 +91,7 @@ class Peer:
             self.outgoing, self.incoming, self.timer, key_of, self.mask, hooks.mend
         )
         self.reader.routes[CANCEL_REQUEST] = self.incoming.cancel_request
+        self.expect_input = wire.expect_input
         self._wire = wire
         self._hooks = hooks
         self._observer = observer

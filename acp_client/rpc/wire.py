@@ -19,6 +19,9 @@ class Wire(Protocol):
     @property
     def secrets(self) -> Set[str]: ...
 
+    def expect_input(self) -> None:
+        """Hear that an answer is due. One that comes at once may be read before this returns."""
+
     def wake_at(self, when: float) -> None:
         """Call the peer's `tick` then, and not at any time that was named before."""
 

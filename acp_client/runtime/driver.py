@@ -22,6 +22,7 @@ from ..base.timeouts import Setting
 from ..errors import AgentNotStarted, ConnectionClosed, first_error
 from ..rpc.peer import Peer
 from ..transport.base import Pipes, Transport
+from .linger import Linger
 from .ports import Frame, PipePort, Port, RelayPort, TrioPort
 from .trio_thread import OffTrio, trio_thread
 
@@ -31,6 +32,7 @@ _READS_BEFORE_EXPIRY = 16
 _FULL_READ = 32 * KIB
 _FAIR_BATCH = 8 * KIB
 _LONG_RUN = 2 * MIB
+_MOST_EXCHANGES = 16
 _WORTH_A_WAKE = KIB  # dispatching this much takes about as long as waking one consumer
 
 _in_a_burst: set[Driver] = set()
@@ -59,6 +61,8 @@ class Driver:
         self._close: Callable[[ConnectionClosed | None], None] = lambda error: self.hang_up([])
         self._timer: Handle | None = None
         self._unsent: list[Frame] = []
+        self._linger = Linger() if isinstance(transport, Pipes) else None
+        self._is_entered = False
         self._crowd = 0  # the most consumers woken at once in this burst: threads straggle back
         self._released = trio.Event()
         self._starting = trio.CancelScope()
@@ -97,6 +101,10 @@ class Driver:
         self._failure = self._failure or error
         self._close(error)
 
+    def expect_input(self) -> None:
+        if not self._is_entered:
+            self._guard(self._read_if_quick)
+
     def wake_at(self, when: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -132,19 +140,30 @@ class Driver:
         """Every call from the loop into the engine passes here."""
         if not self._hung_up:
             try:
+                self._is_entered = True
                 self._context.run(action)
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt | SystemExit):  # from a signal's handler
                     self.runtime.pass_interrupt_on(error)
                 self.close(_as_closing(error))
+            finally:
+                self._is_entered = False
+
+    def _read_if_quick(self) -> bool:
+        linger = self._linger
+        return linger is not None and not self._peer.flow.lagging and linger.until(self._read_once)
 
     def _read(self) -> None:
-        flow = self._peer.flow
-        flow.wakes = 0
+        flow, incoming = self._peer.flow, self._peer.incoming
+        flow.wakes, answers = 0, incoming.answers
         size = total = self._read_once()
         while size >= _FULL_READ and total < _run_length(max(flow.wakes, self._crowd)):
             total += (size := 0 if flow.lagging else self._read_once())
         self._crowd = max(flow.wakes, self._crowd) if size >= _FULL_READ else 0
+        # An agent that was answered at once may ask again at once.
+        last = answers + _MOST_EXCHANGES
+        while answers < (answers := incoming.answers) < last and not flow.wakes:
+            self._read_if_quick()
 
     def _read_once(self) -> int:
         if self._hung_up:

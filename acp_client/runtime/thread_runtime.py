@@ -23,6 +23,7 @@ from ..base.runtime import Callback, Handle, Work, resolved
 from . import scheduler
 from .handler_call import HandlerCall
 from .job import AwaitedJob
+from .linger import Linger
 from .mailbox import MailboxLoop
 from .poller import Poller
 from .trio_thread import OffTrio, trio_thread
@@ -52,6 +53,8 @@ class ThreadRuntime(MailboxLoop, OffTrio):
         MailboxLoop.__init__(self)
         OffTrio.__init__(self)
         self._poller = Poller()
+        self._linger = Linger()
+        self._has_answered = False
         self._ready: deque[scheduler.Task] = deque()
         self._calls: deque[HandlerCall] = deque()
         self._timers: dict[_Timer, float] = {}
@@ -164,8 +167,11 @@ class ThreadRuntime(MailboxLoop, OffTrio):
         # Last, so that a caller who is woken need not wait for the GIL as well.
         if self._reports:
             self._send_reports()
+            self._has_answered = False
         try:
-            self._poller.wait(seconds)
+            if not (self._has_answered and self._linger.until(partial(self._poller.wait, 0))):
+                self._poller.wait(seconds)
+            self._has_answered = False
             if self._next_timer <= (now := self.now()):
                 for timer in [timer for timer, when in self._timers.items() if when <= now]:
                     if self._timers.pop(timer, None) is not None:
@@ -189,6 +195,7 @@ class ThreadRuntime(MailboxLoop, OffTrio):
             self.post(call.end)
             return False
         self._holder, self._leaving = threading.get_ident(), None
+        self._has_answered = True
         call.end()
         return True
 
