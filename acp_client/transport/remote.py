@@ -21,7 +21,7 @@ def remote_transport(url: str, *, headers: Mapping[str, str] | None = None) -> T
 
 
 def _load(name: str, failure: type[Exception]) -> "type[HttpTransport | WebSocketTransport]":
-    if missing := [package for package in ("httpx", "wsproto") if find_spec(package) is None]:
+    if missing := [package for package in ("httpx", "websockets") if find_spec(package) is None]:
         raise failure(
             f"A remote agent needs {' and '.join(missing)}. Install the extra with: "
             'pip install "acp-client-sdk[remote]"'

@@ -8,7 +8,7 @@ from wsproto.events import BytesMessage, CloseConnection, Ping, TextMessage
 from wsproto.utilities import generate_accept_token
 
 from acp_client import AgentNotStarted, ConnectionClosed, open_connection
-from acp_client.transport.websocket.frames import FrameReader
+from acp_client.transport.websocket.frames import Frames
 from fixtures.relay import background, listen
 
 texts = st.builds(
@@ -22,7 +22,7 @@ def frames(*events):
 
 
 def reader(max_bytes=2**30):
-    return FrameReader(Connection(ConnectionType.CLIENT), max_bytes)
+    return Frames(max_bytes)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

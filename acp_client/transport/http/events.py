@@ -4,8 +4,8 @@ However the bytes are cut into reads, the same messages come out. Time is linear
 than one message's limit is ever held.
 
 No library will do. httpx-sse puts no bound on an event. The reader in httpx2 takes 70 ms for 30,000
-small ones, against 15 ms here. The whole client takes 278 ms over them, and the goal of twice the
-TypeScript SDK's speed allows 292 ms.
+small ones, against 15 ms here, which is nearly all the margin over the goal of twice the TypeScript
+SDK's speed.
 """
 
 from codecs import BOM_UTF8

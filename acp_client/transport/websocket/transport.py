@@ -4,23 +4,21 @@ httpx makes the upgrade, so TLS, proxies, cookies and credentials work as they d
 Reading never waits for writing, and pings are answered without counting as activity.
 """
 
-import base64
 import math
-import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import httpcore
 import httpx
 import trio
-from wsproto.connection import Connection, ConnectionState, ConnectionType
-from wsproto.events import CloseConnection, Event, TextMessage
-from wsproto.frame_protocol import CloseReason
-from wsproto.utilities import generate_accept_token
+from websockets.frames import Close, CloseCode
+from websockets.utils import accept_key, generate_key
 
 from ...base.limits import KIB, Limits
 from ..endpoint import NETWORK_ERRORS, Pool, read_body
 from ..networked import NetworkTransport, blame_size
-from .frames import FrameReader
+from .frames import Frames
 
 _READ_BYTES = 256 * KIB
 _BLAME_SECONDS = 10
@@ -43,10 +41,9 @@ class WebSocketTransport(NetworkTransport):
             response = await self._upgrade(self._pool)
         except NETWORK_ERRORS as error:
             raise self._unreachable(self._endpoint.explain(error)) from None
-        self._protocol = Connection(ConnectionType.CLIENT)
-        self._frames = FrameReader(self._protocol, limits.max_message_bytes)
+        self._frames = Frames(limits.max_message_bytes)
         self._sending = trio.StrictFIFOLock()
-        self._is_answering_pings = False
+        self._is_replying = False
         self._finished = trio.Event()
         self._socket = response.extensions["network_stream"]
         self._spawn(self._read)
@@ -68,11 +65,11 @@ class WebSocketTransport(NetworkTransport):
         return f"The WebSocket to {self._endpoint.name} looks open, but the network may be down."
 
     async def _upgrade(self, pool: Pool) -> httpx.Response:
-        key = base64.b64encode(os.urandom(16))
+        key = generate_key()
         headers = {
             "connection": "Upgrade",
             "upgrade": "websocket",
-            "sec-websocket-key": key.decode(),
+            "sec-websocket-key": key,
             "sec-websocket-version": "13",
         }
         response = await self._endpoint.request(pool, "GET", headers)
@@ -80,7 +77,7 @@ class WebSocketTransport(NetworkTransport):
             body = b"" if response.is_success else await read_body(response)
             why = self._endpoint.explain_status(response, body)
             raise self._unreachable(f"The WebSocket was not accepted. {why}")
-        if response.headers.get("sec-websocket-accept") != generate_accept_token(key).decode():
+        if response.headers.get("sec-websocket-accept") != accept_key(key):
             raise self._unreachable("The server switched to something other than a WebSocket.")
         return response
 
@@ -95,21 +92,21 @@ class WebSocketTransport(NetworkTransport):
                 if frames.overflowed:
                     self._refuse_large_message()
                     break
-                if frames.ping is not None and not self._is_answering_pings:
-                    self._is_answering_pings = True
-                    self._spawn(self._answer_pings)
+                if frames.reply and not self._is_replying:
+                    self._is_replying = True
+                    self._spawn(self._reply)
         except _SOCKET_ERRORS as error:
             why = f"{why} {self._endpoint.explain(error)}"
         why = why if frames.close is None else self._explain_close(frames.close)
-        is_sure = frames.close is not None and frames.close.code == CloseReason.MESSAGE_TOO_BIG
+        is_sure = frames.close is not None and frames.close.code == CloseCode.MESSAGE_TOO_BIG
         self._lose(why + blame_size(self._largest_sent_lately(), is_sure=is_sure))
         self._finished.set()
 
-    def _explain_close(self, close: CloseConnection) -> str:
-        name = close.code.name if isinstance(close.code, CloseReason) else ""
+    def _explain_close(self, close: Close) -> str:
+        name = next((known.name for known in CloseCode if known == close.code), "")
         code = f"code {int(close.code)}" + (f", {name.lower().replace('_', ' ')}" if name else "")
         reason = f": {self._endpoint.quote(close.reason).rstrip('.')}" if close.reason else ""
-        if self._protocol.state is ConnectionState.OPEN:
+        if self._frames.is_broken:
             return f"The server broke the WebSocket protocol ({code}){reason}."
         return f"The server closed it ({code}){reason}."
 
@@ -119,7 +116,7 @@ class WebSocketTransport(NetworkTransport):
             size = max(map(len, messages), default=0)
             if is_largest := size >= self._largest_sent_lately():
                 self._largest_sent, self._largest_sent_at = size, math.inf
-            await self._send(*[TextMessage(text.decode(errors="replace")) for text in messages])
+            await self._send(partial(self._frames.texts, messages))
             if is_largest:
                 self._largest_sent_at = trio.current_time()
 
@@ -127,30 +124,23 @@ class WebSocketTransport(NetworkTransport):
         is_recent = trio.current_time() < self._largest_sent_at + _BLAME_SECONDS
         return self._largest_sent if is_recent else 0
 
-    async def _answer_pings(self) -> None:
-        while (ping := self._frames.ping) is not None:
-            self._frames.ping = None
-            await self._send(ping.response())
-        self._is_answering_pings = False
+    async def _reply(self) -> None:
+        while self._frames.reply:
+            await self._send(bytes)
+        self._is_replying = False
 
-    async def _send(self, *events: Event) -> None:
+    async def _send(self, encode: Callable[[], bytes]) -> None:
+        """Send any reply that is owed, and then what `encode` gives once it is its turn."""
         assert self._socket is not None
         async with self._sending:
-            state = self._protocol.state
-            is_reply = state is ConnectionState.REMOTE_CLOSING and any(
-                isinstance(event, CloseConnection) for event in events
-            )
-            if state is ConnectionState.OPEN or is_reply:
-                # The reader says why, once it has delivered what came before.
-                with suppress(*_SOCKET_ERRORS):
-                    await self._socket.write(b"".join(map(self._protocol.send, events)))
+            data, self._frames.reply = self._frames.reply + encode(), b""
+            # The reader says why, once it has delivered what came before.
+            with suppress(*_SOCKET_ERRORS):
+                await self._socket.write(data)
 
     async def _say_goodbye(self) -> None:
         while self._outbox:
             await self._outbox_changed.park()
         self._lose("It was closed on this side.")  # which frees a reader that waits for room
-        code = CloseReason.NORMAL_CLOSURE
-        if self._frames.overflowed:
-            code = CloseReason.MESSAGE_TOO_BIG
-        await self._send(CloseConnection(code))
+        await self._send(self._frames.goodbye)
         await self._finished.wait()
