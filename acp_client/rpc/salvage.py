@@ -57,6 +57,8 @@ def salvage(line: bytes) -> Iterator[dict[str, Any] | Noise | BrokenResponse]:
             break
         try:
             value, position = _DECODER.raw_decode(text, start)
+            if not pruned and _is_too_deep(text[start:position]):
+                raise RecursionError  # where the parser itself gives up depends on the Python
         except RecursionError:
             text, pruned = text[:start] + _prune(text[start:]), True
             false_starts += 1
@@ -74,6 +76,10 @@ def salvage(line: bytes) -> Iterator[dict[str, Any] | Noise | BrokenResponse]:
             done = position
     if text[done:].strip():
         yield Noise(text[done:])
+
+
+def _is_too_deep(text: str) -> bool:
+    return text.count("[") + text.count("{") >= MAX_DEPTH and _prune(text) != text
 
 
 def _prune(text: str) -> str:

@@ -12,6 +12,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -195,6 +196,7 @@ def _changes(path: str, old: object, new: object) -> Iterator[str]:
     elif old != new or type(old) is not type(new):
         texts = ["(absent)" if v is _ABSENT else orjson.dumps(v).decode() for v in (old, new)]
         # Long texts are shown from just before the place where they part.
-        start = max(len(os.path.commonprefix(texts)) - 30, 0)  # noqa: RUF071
+        alike = takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))
+    start = max(sum(1 for _ in alike) - 30, 0)
         before, after = ("..." * bool(start) + excerpt(text[start:], 100) for text in texts)
         yield f"{path.removeprefix('.')}: {before} -> {after}"
