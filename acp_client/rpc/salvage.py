@@ -56,9 +56,10 @@ def salvage(line: bytes) -> Iterator[dict[str, Any] | Noise | BrokenResponse]:
         if _LOG_LABEL.search(printable(text[max(done, start - 500) : start])):
             break
         try:
-            value, position = _DECODER.raw_decode(text, start)
-            if not pruned and _is_too_deep(text[start:position]):
+            value, end = _DECODER.raw_decode(text, start)
+            if not pruned and _is_too_deep(text[start:end]):
                 raise RecursionError  # where the parser itself gives up depends on the Python
+            position = end
         except RecursionError:
             text, pruned = text[:start] + _prune(text[start:]), True
             false_starts += 1

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import bisect
 import difflib
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -197,6 +196,6 @@ def _changes(path: str, old: object, new: object) -> Iterator[str]:
         texts = ["(absent)" if v is _ABSENT else orjson.dumps(v).decode() for v in (old, new)]
         # Long texts are shown from just before the place where they part.
         alike = takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))
-    start = max(sum(1 for _ in alike) - 30, 0)
+        start = max(sum(1 for _ in alike) - 30, 0)
         before, after = ("..." * bool(start) + excerpt(text[start:], 100) for text in texts)
         yield f"{path.removeprefix('.')}: {before} -> {after}"

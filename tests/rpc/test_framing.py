@@ -106,8 +106,9 @@ def test_a_response_cut_short_names_its_id():
     assert broken == 7
 
 
-def test_deep_nesting_keeps_the_envelope_and_ignores_brackets_in_strings():
-    deep = b"[" * 50_000 + b'"]]\\"["' + b"]" * 50_000
+@pytest.mark.parametrize("depth", [300, 50_000])
+def test_deep_nesting_keeps_the_envelope_and_ignores_brackets_in_strings(depth):
+    deep = b"[" * depth + b'"]]\\"["' + b"]" * depth
     (found,) = salvage(b'{"jsonrpc":"2.0","result":' + deep + b',"id":3}')
     assert isinstance(found, TooDeep)
     assert found["id"] == 3
