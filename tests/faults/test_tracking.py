@@ -26,7 +26,7 @@ from acp_client.testing import (
     Say,
     ScriptedAgent,
     SendBytes,
-    SendNotification,
+    SendRequest,
     Sleep,
     Stall,
     WaitFor,
@@ -45,7 +45,7 @@ def cache(monkeypatch, tmp_path_factory):
 
 
 def write(name="{{prompt}}"):
-    return SendNotification("_write", {"name": name})
+    return SendRequest("_write", {"name": name})  # so the agent goes on only once it is written
 
 
 @asynccontextmanager
