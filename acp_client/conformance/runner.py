@@ -20,6 +20,7 @@ from ..api.launch import resolve
 from ..api.options import ClientOptions, StrPath
 from ..base.timeouts import Setting, Timeouts
 from ..errors import ConnectionClosed
+from ..recording import numbered
 from ..transport.agent_process import AgentProcess
 from ..transport.base import Transport
 from .harness.driver import Abandoned, Driver, Setup
@@ -62,6 +63,7 @@ class Run:
         self._setup = Setup(options, version, *_timeouts(launch.timeouts), launch.limits)
         self._probes, self._unfit = choose(options, self._medium in _MEDIA.values())
         self._recordings = _made(options.get("record"))
+        self._earlier = self._recordings and numbered(self._recordings / ".earlier")
         self._results: dict[Probe, ProbeResult] = {}
         self._transcripts: dict[Probe, list[Transcript]] = {probe: [] for probe in self._probes}
 
@@ -127,6 +129,10 @@ class Run:
         timeouts = self._setup.timeouts
         longest = max(timeouts.silence.ms, timeouts.startup.ms)
         record = self._recordings and self._recordings / f"{name}.jsonl"
+        if record and self._earlier and record.is_file():
+            # Left beside the new ones, they would be judged and compared with them.
+            self._earlier.mkdir(exist_ok=True)
+            record.rename(self._earlier / record.name)
         why = ""
         try:
             async with open_connection(

@@ -15,6 +15,7 @@ import orjson
 
 from ..rpc.runs import as_run
 from .format import HEADER, Direction, are_bare, entries, entry
+from .keeping import make_way
 from .masking import Masker
 from .streamed import StreamedText
 
@@ -22,7 +23,10 @@ logger = logging.getLogger("acp_client")
 
 
 class Recorder:
-    """`mask` hides the secrets that the connection knows of, and `now` is its clock."""
+    """`mask` hides the secrets that the connection knows of, and `now` is its clock.
+
+    A file that is at `path` already is kept under a numbered name, unless `append` adds to it.
+    """
 
     def __init__(
         self,
@@ -32,12 +36,12 @@ class Recorder:
         append: bool = False,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
-        path = os.path.expanduser(path)
+        path = os.path.expanduser(path) if append else os.fspath(make_way(path))
         self._now = now
         self._started_at = now()
         self._masker = Masker(mask)
         self._streamed = StreamedText(self._masker.text)
-        self._file = open(path, "ab" if append else "wb", opener=open_privately)  # noqa: SIM115
+        self._file = open(path, "ab", opener=open_privately)  # noqa: SIM115
         self._editor: BinaryIO | None = None
         with contextlib.suppress(OSError):
             if os.path.isfile(path):
@@ -98,12 +102,10 @@ def _are_json(lines: Sequence[bytes]) -> bool:
 
 def open_privately(path: str, flags: int) -> int:
     """An `opener` for a file that only its owner may read."""
-    fd = os.open(path, flags & ~os.O_TRUNC, 0o600)
+    fd = os.open(path, flags, 0o600)
     try:
         if stat.S_ISREG(os.fstat(fd).st_mode):
             os.chmod(fd if os.chmod in os.supports_fd else path, 0o600)
-            if flags & os.O_TRUNC:
-                os.ftruncate(fd, 0)
     except OSError:
         os.close(fd)
         raise

@@ -10,8 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...base.page import head
+
 if TYPE_CHECKING:
     from ...api.options import ClientOptions
+
+PAGE_START = head("", "").partition("<title>")[0]
+"""How each of our pages begins, by which an earlier one is known."""
 
 
 class OwnFiles:
@@ -20,11 +25,11 @@ class OwnFiles:
     def __init__(
         self, agents: Iterable[ClientOptions], paths: Iterable[Path] = (), *, pooled: bool
     ) -> None:
-        """A pool gives each process's recording a number."""
+        """A pool gives each process's recording a number, and an earlier one gets a second."""
         patterns = [re.escape(str(path)) for path in paths]
         for record in filter(None, (options.get("record") for options in agents)):
             stem, suffix = os.path.splitext(Path(record).expanduser().resolve())
-            patterns.append(re.escape(stem) + r"-\d+" * pooled + re.escape(suffix))
+            patterns.append(re.escape(stem) + r"-\d+" * pooled + r"(\.\d{3,})?" + re.escape(suffix))
         self._pattern = re.compile("|".join(patterns))
         self._outputs = []
         for stream in (sys.stdout, sys.stderr):

@@ -12,9 +12,10 @@ import click
 
 from ...base.text import excerpt
 from ...pool import open_pool
+from ...recording import make_way
 from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_input, complete
 from ..base.output import say
-from ..base.own_files import OwnFiles
+from ..base.own_files import PAGE_START, OwnFiles
 from ..base.table import print_table
 from ..flags import access, opening
 from ..flags.schema import schema_flag
@@ -245,7 +246,7 @@ def _sum_up(plan: Plan, trials: list[Trial], ledger: Ledger, html: str | None, a
     by_agent = {agent: [each for t, each in rows if t.agent == agent] for agent in plan.targets}
     totals, tallies = totals_table(by_agent, checked=bool(plan.check)), [t for _, t in rows]
     if html is not None:
-        with open(html, "w", encoding="utf-8") as file:
+        with open(make_way(html, PAGE_START), "w", encoding="utf-8") as file:
             file.writelines(
                 page.render(os.path.basename(plan.results), totals, rows, ledger.record)
             )

@@ -138,7 +138,8 @@ def agent_flags(*, several: bool = False) -> list[click.Option]:
         click.Option(
             ["--record"],
             type=click.Path(dir_okay=False, writable=True),
-            help="Save the traffic, for `acp-client replay`.",
+            help="Save the traffic, for `acp-client replay`. An earlier file is kept under a "
+            "numbered name.",
         ),
     ]
 

@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import sys
-from pathlib import Path
 from typing import Any, cast
 
 import click
@@ -19,9 +18,10 @@ from ...conformance.probes import PROBES
 from ...conformance.reports.console import show
 from ...conformance.rules import LEVELS
 from ...conformance.runner import DEADLINE_MS, SILENCE_MS
-from ...recording import RecordingError
+from ...recording import RecordingError, make_way
 from ..base.ending import DONE, FAILED, BadInput, checking_input, run
 from ..base.output import is_terminal, say, write
+from ..base.own_files import PAGE_START
 from ..flags.subcommand import AgentCommand
 from ..flags.target import Target, check_folder_of
 
@@ -39,7 +39,12 @@ _TIMERS = {
     "deadline_ms": f"The total time allowed for each probe.  [default: {DEADLINE_MS}]",
     "cwd": "The folder that the agent starts in. Its sessions get scratch folders.",
 }
-_REPORTS = ("json", "junit", "html")
+_REPORTS = {
+    "json": '{\n "format": "acp-client-conformance"',
+    "junit": '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites>\n  <testsuite name="ACP v',
+    "html": PAGE_START,
+}
+"""How each begins, by which an earlier one is known."""
 _NEED_NO_AGENT = ("transcript", "side", "level", *_REPORTS, "baseline", "write_baseline", "verbose")
 _DEFAULT = click.core.ParameterSource.DEFAULT
 _OUTPUT = click.Path(dir_okay=False, writable=True, allow_dash=True)
@@ -199,7 +204,7 @@ def _publish(report: Report, values: dict[str, Any]) -> int:
         if values[name] == "-":
             write(sys.stdout, render())
         elif values[name]:
-            Path(values[name]).write_text(render(), "utf-8")
+            make_way(values[name], _REPORTS[name]).write_text(render(), "utf-8")
     if values["write_baseline"] and report.blockers:
         say("No baseline was written, since the agent could not be judged.")
     elif values["write_baseline"]:

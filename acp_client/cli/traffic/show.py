@@ -10,10 +10,11 @@ import click
 from ...base.text import excerpt
 from ...conformance import find_failures
 from ...errors import ConfigError
-from ...recording import find_recordings, open_privately, read_recording
+from ...recording import find_recordings, make_way, open_privately, read_recording
 from ...traffic import console, page, timeline
 from ..base.ending import BadInput, checking_input
 from ..base.output import has_colour, write
+from ..base.own_files import PAGE_START
 from ..flags.subcommand import Command
 
 
@@ -71,5 +72,5 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
         text = "".join(page.draw(timelines, str(recording), remark))
         write(sys.stdout, text.encode("ascii", "xmlcharrefreplace").decode())
     else:
-        with open(os.path.expanduser(html), "w", encoding="utf-8", opener=open_privately) as file:
+        with open(make_way(html, PAGE_START), "w", encoding="utf-8", opener=open_privately) as file:
             file.writelines(page.draw(timelines, str(recording), remark))

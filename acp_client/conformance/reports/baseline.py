@@ -2,12 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 
 from ...agents.source import read_file
 from ...base.paths import StrPath
 from ...base.text import did_you_mean, excerpt
 from ...errors import ConfigError
+from ...recording import make_way
 from ..rules import rules_for
 from .results import Results
 
@@ -44,4 +44,4 @@ def write_baseline(path: StrPath, report: Results) -> None:
     failed = sorted(report.failures, key=lambda result: result.id)
     lines = [f"{result.id}  # {result.level}: {result.summary}\n" for result in failed]
     text = "".join([f"acp-client-baseline {VERSION}\n", *lines])
-    Path(path).expanduser().write_text(text, "utf-8")
+    make_way(path, "acp-client-baseline ").write_text(text, "utf-8")

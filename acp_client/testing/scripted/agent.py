@@ -17,6 +17,7 @@ import attrs
 from ...base.paths import StrPath
 from ...base.threads import poll
 from ...protocol.features import Feature
+from ...recording import make_way
 from ...transport.base import Transport
 from ..hosting import InMemoryAgent
 from ..script.script import DEFAULT_CONFIG, DEFAULT_TURN, Config, Script, Steps
@@ -89,7 +90,7 @@ class ScriptedAgent:
 
     def save(self, path: StrPath) -> None:
         """Write the script as JSON, for `python -m acp_client.testing PATH`."""
-        self._script.save(Path(path))
+        self._script.save(make_way(path, '{\n "turns": ['))
 
     @property
     def received(self) -> list[Received]:
