@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -71,3 +72,10 @@ def test_a_folder_that_is_elsewhere_goes_as_it_was_written(agents):
     line = '{"prompt": "go", "cwd": "sub"}'
     invoke("batch", "-", "-o", "out", *flags, "--remote-paths", stdin=line)
     assert [each["cwd"] for each in agent.params("session/new")] == ["/not/here", "/not/here/sub"]
+
+
+def test_the_config_file_can_say_that_an_agents_folder_is_elsewhere(agents):
+    command = json.dumps((agent := ScriptedAgent()).argv())
+    Path("c.toml").write_text(f"[agents.a]\ncommand = {command}\nremote_paths = true")
+    invoke("prompt", "go", "-a", "a", "--config", "c.toml", "--cwd", "/not/here")
+    assert [each["cwd"] for each in agent.params("session/new")] == ["/not/here"]

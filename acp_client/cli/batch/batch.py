@@ -17,9 +17,10 @@ from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_i
 from ..base.output import say
 from ..base.own_files import PAGE_START, OwnFiles
 from ..base.table import print_table
-from ..flags import access, opening
+from ..flags import opening
+from ..flags.access import grant_flags, read_grants
 from ..flags.schema import schema_flag
-from ..flags.settings import Settings, settings_flags, take_settings
+from ..flags.settings import read_settings, settings_flags
 from ..flags.subcommand import AgentCommand
 from ..flags.target import (
     Milliseconds,
@@ -42,27 +43,15 @@ from .runner import Contender, Runner
 from .tally import NOT_RUN, shown_outcomes, totals_table
 from .trials import Plan, Trial
 
-
-class _BatchCommand(AgentCommand):
-    def shared_flags(self) -> list[click.Option]:
-        return [*settings_flags(), remote_paths_flag(), *agent_flags(several=True)]
-
-    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
-        settings, names = take_settings(given), given["agent"] or [None]
-        targets = {}
-        for number, name in enumerate(names, 1):
-            own = {"agent": name}
-            if given["record"] and len(names) > 1:
-                record = Path(given["record"])
-                own["record"] = str(record.with_stem(f"{record.stem}-agent{number}"))
-            target = read_target(given | own, argv)
-            if target.shown in targets:
-                raise click.UsageError(f"The agent {excerpt(target.shown)} is named twice.")
-            targets[target.shown] = target
-        return {"targets": targets, "settings": settings}
+_SHARED = [
+    *grant_flags("deny", ask=False),
+    *settings_flags(),
+    remote_paths_flag(),
+    *agent_flags(several=True),
+]
 
 
-@click.command("batch", cls=_BatchCommand)
+@click.command("batch", cls=AgentCommand, shared=_SHARED)
 @click.argument("prompts", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option(
     "--output",
@@ -103,11 +92,7 @@ class _BatchCommand(AgentCommand):
 )
 @click.option("--html", type=click.Path(dir_okay=False), help="Write the results as a page.")
 @schema_flag
-@access.grant_flags("deny", ask=False)
-@opening.sign_in_flag
 def command(
-    targets: dict[str, Target],
-    settings: Settings,
     prompts: str,
     output: str | None,
     concurrency: int,
@@ -118,8 +103,7 @@ def command(
     max_cost: float | None,
     html: str | None,
     schema: dict[str, object] | None,
-    grants: access.Grants,
-    sign_in: str | None,
+    **given: Any,
 ) -> None:
     """Run each line of PROMPTS in a session of its own, and save each result as it finishes.
 
@@ -129,6 +113,7 @@ def command(
       acp-client batch tasks.jsonl -a claude -a codex --permissions edits \\
         --isolate --check "make test" --html report.html
     """
+    targets, settings, grants = _read_targets(given), read_settings(given), read_grants(given)
     plan = Plan(targets, settings, _results_path(prompts, output), isolate, check, schema)
     shares_files = all(target.shares_files for target in targets.values())
     if isolate and not shares_files:
@@ -157,7 +142,7 @@ def command(
                 with checking_input():
                     opened = open_pool(targets[agent].agent, size=concurrency, **options)
                     pool = await stack.enter_async_context(opened)
-                contenders[agent] = Contender(pool, sandbox, sign_in)
+                contenders[agent] = Contender(pool, sandbox, targets[agent].sign_in)
             progress = Progress(Screen(), len(waiting), name_agents=len(targets) > 1)
             judge = Check(check, check_timeout_ms) if check else None
             runner = Runner(contenders, ledger, places, progress, judge, budget, schema)
@@ -182,6 +167,19 @@ def command(
     if status != DONE and budget and (objection := budget.objection()):
         say(objection)
     raise SystemExit(status)
+
+
+def _read_targets(given: dict[str, Any]) -> dict[str, Target]:
+    targets: dict[str, Target] = {}
+    for number, name in enumerate(given["agent"] or [None], 1):
+        own = {"agent": name}
+        if given["record"] and len(given["agent"]) > 1:
+            record = Path(given["record"])
+            own["record"] = str(record.with_stem(f"{record.stem}-agent{number}"))
+        target = read_target(given | own)
+        if targets.setdefault(target.shown, target) is not target:
+            raise click.UsageError(f"The agent {excerpt(target.shown)} is named twice.")
+    return targets
 
 
 def _results_path(prompts: str, output: str | None) -> Path:

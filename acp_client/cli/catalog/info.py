@@ -9,26 +9,27 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ... import models
+from ...base.timeouts import Setting, Timeouts
 from ...protocol.features import PATHS
 from ..base.ending import complete
 from ..base.output import json_line, write
 from ..base.table import print_table
 from ..flags import opening
 from ..flags.subcommand import AgentCommand
-from ..flags.target import Target
+from ..flags.target import agent_flags, read_target
 
 if TYPE_CHECKING:
     from ...api.client import Client
-    from ...base.timeouts import Setting, Timeouts
 
 
-@click.command("info", cls=AgentCommand)
+@click.command("info", cls=AgentCommand, shared=agent_flags(without=["sign_in"]))
 @click.option("--json", "as_json", is_flag=True, help="Write one line of JSON.")
-def command(target: Target, as_json: bool) -> None:
+def command(as_json: bool, **given: Any) -> None:
     """Start an agent, and show its capabilities and the timers in force."""
+    target = read_target(given)
 
     async def main() -> dict[str, Any]:
-        async with opening.signed_in(target, None) as client:
+        async with opening.signed_in(target) as client:
             return _facts(client)
 
     facts = complete(main)

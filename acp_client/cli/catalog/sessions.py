@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
@@ -12,30 +12,24 @@ from ..base.output import json_lines, say, write
 from ..base.table import print_table
 from ..flags import opening
 from ..flags.subcommand import AgentCommand
-from ..flags.target import Target
+from ..flags.target import agent_flags, read_target
 
-if TYPE_CHECKING:
-    from ...models import SessionInfo
+_KEYS = ("session_id", "updated_at", "cwd", "title")
+_SHARED = agent_flags(without=["tool_timeout_ms", "activity"])
 
 
-@click.command("sessions", cls=AgentCommand, without=("tool_timeout_ms", "activity"))
+@click.command("sessions", cls=AgentCommand, shared=_SHARED)
 @click.option("--json", "as_json", is_flag=True, help="Write each session as a line of JSON.")
-@opening.sign_in_flag
-def command(target: Target, as_json: bool, sign_in: str | None) -> None:
+def command(as_json: bool, **given: Any) -> None:
     """List an agent's saved sessions or, with --cwd, those of one folder."""
+    target = read_target(given)
 
-    only = target.folder if target.names_folder else None
+    async def main() -> list[dict[str, Any]]:
+        async with opening.signed_in(target) as client:
+            listed = client.list_sessions(given["cwd"] or None)
+            return [{key: getattr(session, key) for key in _KEYS} async for session in listed]
 
-    async def main() -> list[SessionInfo]:
-        async with opening.signed_in(target, sign_in) as client:
-            return [each async for each in client.list_sessions(only)]
-
-    _show(complete(main), as_json)
-
-
-def _show(sessions: list[SessionInfo], as_json: bool) -> None:
-    keys = ("session_id", "updated_at", "cwd", "title")
-    records = [{key: getattr(session, key) for key in keys} for session in sessions]
+    records = complete(main)
     if as_json:
         write(sys.stdout, json_lines(*records))
     elif records:

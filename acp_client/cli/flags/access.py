@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import click
 
-from ...base.paths import is_url
 from ...host.permissions import allow_all, deny_all
-from ..base.ending import checking_input
 from .target import Target
 
 if TYPE_CHECKING:
     from ...api.options import ClientOptions, StrPath
     from ...host.permissions import Policy
-    from ...host.rules import Rules
-
-Command: TypeAlias = Callable[..., object]
+    from ...host.rules import Rule
 
 
 @attrs.frozen
 class Grants:
     """What the flags let an agent do."""
 
-    permissions: str | None = None
-    rules: Rules | None = None
-    files: bool = False
-    terminals: bool = False
-    sandbox: bool = False
+    permissions: str | None
+    rules: tuple[Rule, ...] | None
+    files: bool
+    terminals: bool
+    sandbox: bool
 
     def advice(self, is_person: bool = False) -> str:
         """Return what to tell a user after a refusal. One who was asked needs no advice."""
@@ -42,10 +37,7 @@ class Grants:
         return f"To approve more, pass --permissions {wider}, or --rules."
 
     def options(
-        self,
-        target: Target,
-        folders: Sequence[StrPath] = (),
-        asked: ClientOptions | None = None,
+        self, target: Target, folders: Sequence[StrPath], asked: ClientOptions | None = None
     ) -> ClientOptions:
         """Return the options for sessions in `folders`. `asked` has a person's handlers, if any."""
         options: ClientOptions = {**(asked or {}), "files": self.files, "terminals": self.terminals}
@@ -54,15 +46,12 @@ class Grants:
         if self.sandbox:
             from ...host.confinement import sandbox_for
 
-            cwd = target.options.get("cwd")
             if (named := target.options.get("config")) is not None:
                 from ...agents.config import load_config
 
-                config, agent = load_config(named), target.agent
-                name = agent if isinstance(agent, str) and not is_url(agent) else None
-                policy = config.policy(name, policy)
-                cwd = cwd or (config.entry(name).cwd if name else None)
-            options["sandbox"] = sandbox_for(policy, folders or [cwd or "."])
+                name = target.agent if isinstance(target.agent, str) else None
+                policy = load_config(named).policy(name, policy)
+            options["sandbox"] = sandbox_for(policy, folders)
         return options
 
     def _policy(self, person: Policy | None) -> Policy | None:
@@ -78,59 +67,42 @@ class Grants:
         from ...host.rules import Rules, allow_edits, allow_reads
 
         presets = {"reads": allow_reads.rules, "edits": allow_edits.rules}
-        own = self.rules.rules if self.rules else ()
-        return Rules(own + presets.get(word or "", ()), ask=last)
+        return Rules((self.rules or ()) + presets.get(word or "", ()), ask=last)
 
 
-def _read_rules(
-    context: click.Context, flag: click.Parameter, paths: Sequence[str]
-) -> Rules | None:
-    if not paths:
-        return None
-    from ...agents.rules_file import load_rules
-    from ...host.rules import Rules
-
-    with checking_input():
-        return Rules(tuple(rule for path in paths for rule in load_rules(path).rules))
-
-
-def grant_flags(default: str, *, ask: bool = True) -> Callable[[Command], Command]:
-    """Add the flags to a command's function, which gets them as one argument, `grants`."""
-    flags = [
-        click.option(
-            "--permissions",
+def grant_flags(default: str, *, ask: bool = True) -> list[click.Option]:
+    return [
+        click.Option(
+            ["--permissions"],
             type=click.Choice(["deny", "reads", "edits", "allow", *["ask"] * ask]),
             help="How to answer the agent's requests that no rule covers. `reads` allows reading "
             f"and searching in its folder, and `edits` changing files there too.  "
             f"[default: {default}]",
         ),
-        click.option(
-            "--rules",
+        click.Option(
+            ["--rules"],
             metavar="FILE",
             multiple=True,
-            callback=_read_rules,
             help="Allow and deny by kind, path, tool and command, as this TOML file says.",
         ),
-        click.option(
-            "--sandbox",
+        click.Option(
+            ["--sandbox"],
             is_flag=True,
             help="Have the system enforce the policy: the agent can write only where it allows "
             "changes, and cannot read what a rule denies.",
         ),
-        click.option(
-            "--files", is_flag=True, help="Read and write files for the agent, in its folder."
+        click.Option(
+            ["--files"], is_flag=True, help="Read and write files for the agent, in its folder."
         ),
-        click.option("--terminals", is_flag=True, help="Run commands for the agent."),
+        click.Option(["--terminals"], is_flag=True, help="Run commands for the agent."),
     ]
 
-    def decorate(function: Command) -> Command:
-        @wraps(function)
-        def command(*args: object, **given: Any) -> object:
-            grants = Grants(**{name: given.pop(name) for name in attrs.fields_dict(Grants)})
-            return function(*args, grants=grants, **given)
 
-        for flag in reversed(flags):
-            flag(command)
-        return command
+def read_grants(given: dict[str, Any]) -> Grants:
+    """Check the values of `grant_flags`."""
+    rules = None
+    if given["rules"]:
+        from ...agents.rules_file import load_rules
 
-    return decorate
+        rules = tuple(rule for path in given["rules"] for rule in load_rules(path).rules)
+    return Grants(given["permissions"], rules, given["files"], given["terminals"], given["sandbox"])

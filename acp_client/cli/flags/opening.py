@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-import click
-
 from ...api.connect import open_client
 from ..base.ending import checking_input
 from .target import Target
@@ -16,10 +14,6 @@ if TYPE_CHECKING:
     from ...api.client import Client
     from ...api.options import ClientOptions
     from ...host.sign_in import SignInCommand
-
-sign_in_flag = click.option(
-    "--sign-in", metavar="METHOD", help="Sign in first. `acp-client info` lists the methods."
-)
 
 
 def _sign_in_here(command: SignInCommand) -> Awaitable[int]:
@@ -34,9 +28,7 @@ def with_sign_in(target: Target, options: ClientOptions) -> ClientOptions:
 
 
 @asynccontextmanager
-async def signed_in(
-    target: Target, method: str | None, serving: ClientOptions | None = None
-) -> AsyncIterator[Client]:
+async def signed_in(target: Target, serving: ClientOptions | None = None) -> AsyncIterator[Client]:
     """Open the agent. One that is to do work, with `serving`, may give way to a fallback."""
     options = with_sign_in(target, serving or {})
     async with AsyncExitStack() as stack:
@@ -48,6 +40,6 @@ async def signed_in(
                 client = await stack.enter_async_context(pool.lease())
             else:
                 client = await stack.enter_async_context(open_client(target.agent, **options))
-        if method is not None:
-            await client.authenticate(method)
+        if target.sign_in is not None:
+            await client.authenticate(target.sign_in)
         yield client

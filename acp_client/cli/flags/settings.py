@@ -46,11 +46,11 @@ def settings_flags() -> list[click.Option]:
     ]
 
 
-def take_settings(given: dict[str, Any]) -> Settings:
-    """Check the values of `settings_flags`, and remove them from `given`."""
-    settings = Settings(given.pop("model"), given.pop("mode"), given.pop("system_prompt"))
-    if values := given.pop("mcp"):
+def read_settings(given: dict[str, Any]) -> Settings:
+    """Check the values of `settings_flags`."""
+    servers = []
+    if given["mcp"]:
         from .mcp import read_servers
 
-        return attrs.evolve(settings, mcp_servers=tuple(read_servers(values)))
-    return settings
+        servers = read_servers(given["mcp"])
+    return Settings(given["model"], given["mode"], given["system_prompt"], tuple(servers))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -11,9 +11,6 @@ import click
 from ...errors import AcpError
 from ..base.ending import report
 from ..base.output import OUTPUT, OutputFailed, WarningHandler
-from .target import agent_flags, read_target
-
-_ARGV = "acp_client.argv"
 
 
 class Command(click.Command):
@@ -38,36 +35,19 @@ class Command(click.Command):
 
 
 class AgentCommand(Command):
-    """A subcommand whose function gets the agent and the shared flags as one `target`.
+    """A subcommand whose function gets the words after `--` as `argv`.
 
-    Use it as `@click.command(cls=AgentCommand)`. `without` names options that it has no use for.
+    `shared` are the flags that it has in common with others. They are listed after its own.
     """
 
-    def __init__(self, *args: Any, without: Collection[str] = (), **settings: Any) -> None:
+    def __init__(self, *args: Any, shared: Iterable[click.Option], **settings: Any) -> None:
         super().__init__(*args, **settings)
-        shared = [flag for flag in self.shared_flags() if flag.name not in without]
         self.params += shared
-        function = self.callback
-        assert function is not None
-
-        def with_shared(**values: Any) -> Any:
-            given = {str(flag.name): values.pop(str(flag.name)) for flag in shared}
-            argv = click.get_current_context().meta[_ARGV]
-            return function(**self.read_shared(given, argv), **values)
-
-        self.callback = with_shared
-
-    def shared_flags(self) -> list[click.Option]:
-        return agent_flags()
-
-    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
-        """Return the arguments that the function gets in place of `shared_flags`."""
-        return {"target": read_target(given, argv)}
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Left to click, the first word of the agent's command would fill an optional argument.
         end = args.index("--") if "--" in args else len(args)
-        ctx.meta[_ARGV] = args[end + 1 :]
+        ctx.params["argv"] = args[end + 1 :]
         ctx.allow_extra_args = True
         if super().parse_args(ctx, args[:end]) and not ctx.resilient_parsing:
             # They are not repeated, since an agent's command may hold a key.

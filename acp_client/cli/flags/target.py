@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import attrs
@@ -22,6 +22,7 @@ _TIMERS = {
     "tool_timeout_ms": "The silence allowed while a tool call is open.",
     "deadline_ms": "The total time allowed for a turn, however busy the agent is.",
 }
+_OPTIONS = (*_TIMERS, "activity", "config", "cwd", "env", "headers", "protocol_version", "record")
 
 
 @attrs.frozen
@@ -37,6 +38,7 @@ class Target:
     """Whether its paths are this machine's."""
     names_folder: bool = False
     """Whether `folder` was given by --cwd."""
+    sign_in: str | None = None
 
     @property
     def shown(self) -> str:
@@ -96,8 +98,8 @@ def remote_paths_flag() -> click.Option:
     )
 
 
-def agent_flags(*, several: bool = False) -> list[click.Option]:
-    return [
+def agent_flags(*, several: bool = False, without: Collection[str] = ()) -> list[click.Option]:
+    flags = [
         click.Option(
             ["--agent", "-a"],
             metavar="NAME|URL",
@@ -141,13 +143,19 @@ def agent_flags(*, several: bool = False) -> list[click.Option]:
             help="Save the traffic, for `acp-client replay`. An earlier file is kept under a "
             "numbered name.",
         ),
+        click.Option(
+            ["--sign-in"],
+            metavar="METHOD",
+            help="Sign in first. `acp-client info` lists the methods.",
+        ),
     ]
+    return [flag for flag in flags if flag.name not in without]
 
 
-def read_target(given: dict[str, Any], argv: list[str]) -> Target:
+def read_target(given: dict[str, Any]) -> Target:
     """Check the values of `agent_flags` and the words that followed `--`."""
-    options = {name: value for name, value in given.items() if value is not None}
-    named = options.pop("agent", None)
+    options = {name: given[name] for name in _OPTIONS if given.get(name) is not None}
+    named, argv = given["agent"], given["argv"]
     if bool(argv) == bool(named):
         raise click.UsageError(
             "Name one agent: end with its command, as in `-- opencode acp`, or pass --agent NAME."
@@ -157,31 +165,32 @@ def read_target(given: dict[str, Any], argv: list[str]) -> Target:
     if "record" in options:
         check_folder_of(os.path.expanduser(options["record"]))
     options["timer_sources"] = {name: f"set by {flag_for(name)}" for name in (*_TIMERS, "activity")}
-    registry, fallbacks, is_local = options.pop("registry", None), False, bool(argv)
-    folder = options.get("cwd")
-    command: Sequence[str] = argv
+    fallbacks, command, folder = False, argv, given["cwd"]
+    if (is_remote := given.get("remote_paths")) is not None:
+        options["remote_paths"] = is_remote
     if named and not is_url(named):
         from ...agents.config import load_config
 
-        config = options["config"] = load_config(options.get("config"), registry=registry)
+        config = options["config"] = load_config(given["config"], registry=given["registry"])
         entry = config.entry(named)
-        fallbacks, is_local = bool(entry.fallbacks), entry.url is None
-        folder = folder or entry.cwd
-        command = entry.command or ()
-    shares_files = not options.get("remote_paths", not is_local or runs_elsewhere(command))
-    if is_local and "cwd" in options and not os.path.isdir(options["cwd"]):
-        if shares_files:
+        fallbacks, command, folder = bool(entry.fallbacks), entry.command, folder or entry.cwd
+        is_remote = options.get("remote_paths", entry.remote_paths)
+    if is_remote is None:
+        is_remote = not command or runs_elsewhere(command)
+    if command and "cwd" in options and not os.path.isdir(options["cwd"]):
+        if not is_remote:
             raise BadInput(f"--cwd {options['cwd']} is not a folder.")
         del options["cwd"]  # it is for the sessions, and the process cannot start in it
-    if is_local and "headers" in options:
+    if command and "headers" in options:
         raise click.UsageError("--header is for an agent at a URL. For a local one, use --env.")
     return Target(
         named or argv,
         cast(ClientOptions, options),
         fallbacks,
         folder or ".",
-        shares_files,
-        bool(given.get("cwd")),
+        not is_remote,
+        bool(given["cwd"]),
+        given.get("sign_in"),
     )
 
 

@@ -283,9 +283,6 @@ class ValueView(View):
 class JsonView(View):
     """Each update as a line of JSON on stdout."""
 
-    def __init__(self, screen: Screen, *, advice: str) -> None:
-        super().__init__(screen, progress=False, advice=advice)
-
     def _draw(self, batch: list[models.SessionUpdate]) -> None:
         lines = [json_line({"type": "update", "update": encode(update)}) for update in batch]
         self.screen.data("".join(lines))

@@ -23,7 +23,7 @@ from ..base.ending import DONE, FAILED, BadInput, checking_input, run
 from ..base.output import is_terminal, say, write
 from ..base.own_files import PAGE_START
 from ..flags.subcommand import AgentCommand
-from ..flags.target import Target, check_folder_of
+from ..flags.target import Target, agent_flags, check_folder_of, read_target
 
 _PROMPTS = {
     "text": "gets a short answer",
@@ -33,11 +33,12 @@ _PROMPTS = {
     "ask": "leads to an elicitation",
     "delegate": "starts a subagent",
 }
-_TIMERS = {
+_OWN_HELP = {
     "timeout_ms": f"Give up on a request after this much silence.  [default: {SILENCE_MS}]",
     "tool_timeout_ms": "The silence allowed during a turn, if longer.",
     "deadline_ms": f"The total time allowed for each probe.  [default: {DEADLINE_MS}]",
     "cwd": "The folder that the agent starts in. Its sessions get scratch folders.",
+    "sign_in": "Sign in by this method in each probe.",
 }
 _REPORTS = {
     "json": '{\n "format": "acp-client-conformance"',
@@ -46,46 +47,25 @@ _REPORTS = {
 }
 """How each begins, by which an earlier one is known."""
 _NEED_NO_AGENT = ("transcript", "side", "level", *_REPORTS, "baseline", "write_baseline", "verbose")
+_ALLOWANCES = ("allow_tools", "allow_standing", "allow_logout")
+_OPTIONS = ("level", "probes", "jobs", "record", "sign_in", *_ALLOWANCES)
 _DEFAULT = click.core.ParameterSource.DEFAULT
 _OUTPUT = click.Path(dir_okay=False, writable=True, allow_dash=True)
 _INPUT = click.Path(exists=True, dir_okay=False)
 
 
-class _CheckCommand(AgentCommand):
-    """An agent command that needs no agent when it is given a recording."""
-
-    def shared_flags(self) -> list[click.Option]:
-        flags = super().shared_flags()
-        for flag in flags:
-            flag.help = _TIMERS.get(str(flag.name), flag.help)
-        return flags
-
-    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
-        context = click.get_current_context()
-        if context.params["transcript"] is None:
-            if context.params["side"] != "agent":
-                raise click.UsageError(
-                    "A client is judged from its traffic. Record it with `acp-client tap`,"
-                    " and give the file to --transcript."
-                )
-            return super().read_shared(given, argv)
-        if given["agent"] or argv:
-            raise click.UsageError("Give --transcript or an agent, not both.")
-        for param in self.params:
-            is_given = context.get_parameter_source(str(param.name)) is not _DEFAULT
-            if is_given and param.name not in _NEED_NO_AGENT:
-                raise click.UsageError(f"{param.opts[0]} has no effect with --transcript.")
-        return {"target": None}
+def _shared_flags() -> list[click.Option]:
+    flags = agent_flags(without=["record", "activity"])
+    for flag in flags:
+        flag.help = _OWN_HELP.get(str(flag.name), flag.help)
+    prompts = (
+        click.Option([f"--{name}-prompt"], metavar="TEXT", help=f"A prompt that {effect}.")
+        for name, effect in _PROMPTS.items()
+    )
+    return [*prompts, *flags]
 
 
-def _prompt_flags(function: Any) -> Any:
-    for name, effect in reversed(_PROMPTS.items()):
-        flag = click.option(f"--{name}-prompt", metavar="TEXT", help=f"A prompt that {effect}.")
-        function = flag(function)
-    return function
-
-
-@click.command("check", cls=_CheckCommand, without=("record", "activity"))
+@click.command("check", cls=AgentCommand, shared=_shared_flags())
 @click.option(
     "--transcript",
     type=click.Path(exists=True),
@@ -124,8 +104,6 @@ def _prompt_flags(function: Any) -> Any:
     "--record", type=click.Path(file_okay=False), help="Save each probe's traffic in this folder."
 )
 @click.option("--jobs", "-j", type=click.IntRange(1), help="How many probes run at once.")
-@_prompt_flags
-@click.option("--sign-in", metavar="METHOD", help="Sign in by this method in each probe.")
 @click.option(
     "--allow-tools", is_flag=True, help="Approve any tool call once, and run any command."
 )
@@ -134,7 +112,7 @@ def _prompt_flags(function: Any) -> Any:
 )
 @click.option("--allow-logout", is_flag=True, help="Test logging out, last of all.")
 @click.option("--verbose", "-v", is_flag=True, help="List every rule, and show the traffic.")
-def command(target: Target | None, **values: Any) -> None:
+def command(**values: Any) -> None:
     """Test an agent against the protocol. The exit status is 0 if it conforms, and 1 if not.
 
     A real agent gets about 50 short prompts, in scratch folders.
@@ -144,6 +122,7 @@ def command(target: Target | None, **values: Any) -> None:
       acp-client check --html report.html --baseline known.txt -- my-agent --acp
       acp-client check --transcript session.jsonl --side client
     """
+    target = _read_target(values)
     outputs = [values[name] for name in (*_REPORTS, "write_baseline") if values[name]]
     if values["write_baseline"] == "-":
         raise BadInput("--write-baseline needs the name of a file.")
@@ -180,11 +159,30 @@ def command(target: Target | None, **values: Any) -> None:
     run(main)
 
 
+def _read_target(values: dict[str, Any]) -> Target | None:
+    """There is no agent where a recording is judged."""
+    if values["transcript"] is None:
+        if values["side"] != "agent":
+            raise click.UsageError(
+                "A client is judged from its traffic. Record it with `acp-client tap`,"
+                " and give the file to --transcript."
+            )
+        return read_target(values | {"record": None})  # which is a folder here
+    if values["agent"] or values["argv"]:
+        raise click.UsageError("Give --transcript or an agent, not both.")
+    context = click.get_current_context()
+    for param in context.command.params:
+        is_given = context.get_parameter_source(str(param.name)) is not _DEFAULT
+        if is_given and param.name not in _NEED_NO_AGENT:
+            raise click.UsageError(f"{param.opts[0]} has no effect with --transcript.")
+    return None
+
+
 def _options(target: Target, values: dict[str, Any]) -> CheckOptions:
     texts = {name: values[f"{name}_prompt"] for name in _PROMPTS}
     with checking_input():
         prompts = Prompts(**{name: text for name, text in texts.items() if text is not None})
-    given = {name: values[name] for name in CheckOptions.__annotations__ if values.get(name)}
+    given = {name: values[name] for name in _OPTIONS if values[name]}
     return cast(
         CheckOptions, {**target.options, **given, "prompts": prompts, "progress": _progress}
     )

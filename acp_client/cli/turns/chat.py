@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,12 +14,12 @@ from ..base.ending import DONE, describe, run, status_of
 from ..base.output import OUTPUT
 from ..base.tasks import beside
 from ..base.verdict import judge
-from ..flags import access, opening
+from ..flags.subcommand import AgentCommand
 from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import View
-from .conversation import Conversation, ConversationCommand
+from .conversation import Conversation, conversation_flags
 from .undo import UndoStack
 
 if TYPE_CHECKING:
@@ -36,51 +36,45 @@ _HELP = """\
 Ctrl-C cancels a turn. A second Ctrl-C, or one between turns, leaves."""
 
 
-@click.command("chat", cls=ConversationCommand)
+@click.command("chat", cls=AgentCommand, shared=conversation_flags("ask in a terminal, else deny"))
 @click.option("--no-undo", is_flag=True, help="Keep no copy of the folder for /diff and /undo.")
-@access.grant_flags("ask in a terminal, else deny")
-@opening.sign_in_flag
-def command(
-    conversation: Conversation, no_undo: bool, grants: access.Grants, sign_in: str | None
-) -> None:
+def command(no_undo: bool, **given: Any) -> None:
     """Talk with an agent. Ctrl-C cancels the turn, and Ctrl-D leaves."""
-    chat = _Chat(conversation, grants, no_undo)
+    conversation = Conversation(given)
+    with closing(Keyboard()) as keyboard:
+        keyboard.start_editing()
+        chat = _Chat(conversation, keyboard, no_undo)
+        run(chat.run, chat.interrupt)
 
-    async def main() -> int:
-        screen, keyboard = chat.view.screen, chat.keyboard
-        can_ask = keyboard.is_person or grants.permissions == "ask"
-        asked = Person(chat.view, keyboard).handlers() if can_ask else None
-        options = grants.options(conversation.target, [conversation.target.folder], asked)
+
+class _Chat:
+    def __init__(self, conversation: Conversation, keyboard: Keyboard, no_undo: bool) -> None:
+        self._conversation = conversation
+        self._keyboard = keyboard
+        self._no_undo = no_undo
+        self._screen = Screen()
+        self._undo = UndoStack(self._screen, conversation.target)
+        advice = conversation.grants.advice(keyboard.is_person)
+        self._view = View(self._screen, progress=True, advice=advice)
+        self._busy: Session | None = None
+
+    async def run(self) -> int:
+        conversation, screen = self._conversation, self._screen
+        can_ask = self._keyboard.is_person or conversation.grants.permissions == "ask"
+        asked = Person(self._view, self._keyboard).handlers() if can_ask else None
         try:
-            async with opening.signed_in(conversation.target, sign_in, options) as client:
-                if not no_undo:  # which takes seconds in a large folder
+            async with conversation.connect(asked) as client:
+                if not self._no_undo:  # which takes seconds in a large folder
                     screen.status("Copying the folder for /undo. --no-undo starts sooner.")
                     await screen.flush()
-                session = await conversation.open(
-                    client, confined=bool(options.get("sandbox")), track="no" if no_undo else "try"
-                )
+                session = await conversation.open(client, "no" if self._no_undo else "try")
                 try:
-                    return await chat.converse(client, session)
+                    return await self._converse(client, session)
                 finally:
                     if advice := conversation.advice(session):
                         screen.note(advice, dim=True)
         finally:
             await screen.flush_last()
-
-    with closing(chat.keyboard):
-        run(main, chat.interrupt)
-
-
-class _Chat:
-    def __init__(self, conversation: Conversation, grants: access.Grants, no_undo: bool) -> None:
-        self._conversation = conversation
-        self._no_undo = no_undo
-        self._screen = Screen()
-        self._undo = UndoStack(self._screen, conversation.target)
-        self.keyboard = Keyboard()
-        self.view = View(self._screen, progress=True, advice=grants.advice(self.keyboard.is_person))
-        self.keyboard.start_editing()
-        self._busy: Session | None = None
 
     async def interrupt(self) -> bool:
         """Cancel the running turn, unless there is none or it was cancelled already."""
@@ -90,7 +84,7 @@ class _Chat:
         await session.cancel()
         return True
 
-    async def converse(self, client: Client, session: Session) -> int:
+    async def _converse(self, client: Client, session: Session) -> int:
         name = excerpt(client.agent_info.name) if client.agent_info else "the agent"
         self._screen.note(f"Talking with {name} in {session.cwd}. /help lists commands.", dim=True)
         if self._conversation.untracked:  # better known before the agent edits than after
@@ -106,11 +100,11 @@ class _Chat:
                 self._screen.note(f"Error: {describe(error)}", fg="red")
                 status = status_of(error)
         # A person has seen what went wrong and gone on. A script has only the status.
-        return DONE if self.keyboard.is_person else status
+        return DONE if self._keyboard.is_person else status
 
     async def _next_line(self, client: Client) -> str | None:
         """Wait for a line, but not beyond the agent's end."""
-        keyboard = self.keyboard
+        keyboard = self._keyboard
         if keyboard.is_person:
             self._screen.note("\n" if keyboard.has_editor else f"\n{_PROMPT}", end="", bold=True)
         await self._screen.flush()
@@ -131,7 +125,7 @@ class _Chat:
     async def _take_turn(self, session: Session, line: str) -> int:
         self._busy = session
         try:
-            result = await self.view.follow(session, self._undo.with_news(line))
+            result = await self._view.follow(session, self._undo.with_news(line))
         except AcpError as error:
             self._undo.add(error.partial)
             raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -15,96 +15,75 @@ from ...changes.errors import TrackingError
 from ...errors import NOT_FOUND, RpcError
 from ..base.ending import BadInput, checking_input, describe
 from ..base.output import say
-from ..flags.settings import Settings, settings_flags, take_settings
-from ..flags.subcommand import AgentCommand
-from ..flags.target import Target, read_target, remote_paths_flag
+from ..flags.access import grant_flags, read_grants
+from ..flags.opening import signed_in
+from ..flags.settings import Settings, read_settings, settings_flags
+from ..flags.target import Target, agent_flags, read_target, remote_paths_flag
 from .bookmarks import Bookmark, Shelf
 
 if TYPE_CHECKING:
     from ...api.client import Client
+    from ...api.options import ClientOptions
     from ...api.session import Session
 
 
-class ConversationCommand(AgentCommand):
-    """A subcommand whose function gets the agent and the session as one `conversation`."""
-
-    def shared_flags(self) -> list[click.Option]:
-        return [
-            click.Option(
-                ["--name"],
-                help="Keep the session under this name, for this folder, or go on with it.",
-            ),
-            click.Option(
-                ["--continue", "-c", "last"],
-                is_flag=True,
-                help="Go on with this folder's last session, with its agent, model and mode.",
-            ),
-            click.Option(["--session"], metavar="ID", help="Go on with this session."),
-            *settings_flags(),
-            remote_paths_flag(),
-            *super().shared_flags(),
-        ]
-
-    def read_shared(self, given: dict[str, Any], argv: list[str]) -> dict[str, Any]:
-        name, last, session_id = given.pop("name"), given.pop("last"), given.pop("session")
-        settings, shelf = take_settings(given), Shelf(os.path.realpath(given["cwd"] or "."))
-        target = read_target(given, argv) if argv or given["agent"] else None
-        bookmark = _find(shelf, target, name, last, session_id)
-        if bookmark is not None:
-            settings = settings.over(Settings(bookmark.model, bookmark.mode))
-            given |= {flag: value for flag, value in bookmark.flags.items() if given[flag] is None}
-            if target is None and bookmark.agent is None:
-                raise BadInput(
-                    f"That session's agent has a key in it, which was not saved. Name it again: "
-                    f"{excerpt(bookmark.shown_agent)}"
-                )
-            if target is None and isinstance(bookmark.agent, list):
-                argv = bookmark.agent
-            elif target is None:
-                given["agent"] = bookmark.agent
-            target = read_target(given, argv)
-            if not (session_id and given["cwd"]):
-                target = attrs.evolve(target, folder=bookmark.cwd)
-        return {
-            "conversation": Conversation(
-                target or read_target(given, argv),
-                settings,
-                shelf,
-                name,
-                bookmark.session_id if bookmark else session_id,
-                knows_folder=bool(bookmark or given["cwd"]),
-                flags=_worth_keeping(given),
-            )
-        }
+def conversation_flags(default_permissions: str) -> list[click.Option]:
+    return [
+        *grant_flags(default_permissions),
+        click.Option(
+            ["--name"], help="Keep the session under this name, for this folder, or go on with it."
+        ),
+        click.Option(
+            ["--continue", "-c", "last"],
+            is_flag=True,
+            help="Go on with this folder's last session, with its agent, model and mode.",
+        ),
+        click.Option(["--session"], metavar="ID", help="Go on with this session."),
+        *settings_flags(),
+        remote_paths_flag(),
+        *agent_flags(),
+    ]
 
 
-def _find(
-    shelf: Shelf, target: Target | None, name: str | None, last: bool, session_id: str | None
-) -> Bookmark | None:
+def _find(shelf: Shelf, given: dict[str, Any]) -> Bookmark | None:
+    name, last, session_id = given["name"], given["last"], given["session"]
+    agent = Target(given["agent"] or given["argv"], {}).shown or None
     if last and session_id:
         raise click.UsageError("Pass --continue or --session, not both.")
     if name is not None and not name.strip():
         raise click.UsageError("--name is empty.")
     named = None if name is None else shelf.named(name)
-    if named and target and target.shown != named.shown_agent:
+    if named and agent not in (None, named.shown_agent):
         raise BadInput(
-            f"The session {excerpt(name or '')} belongs to {excerpt(named.shown_agent)}. Leave "
+            f"The session {excerpt(name)} belongs to {excerpt(named.shown_agent)}. Leave "
             "the agent out, or choose another name."
         )
     if named and session_id not in (None, named.session_id):
-        raise BadInput(f"Another session is named {excerpt(name or '')}. Choose another name.")
-    if name is not None and not (named or target or last):
+        raise BadInput(f"Another session is named {excerpt(name)}. Choose another name.")
+    if name is not None and not (named or agent or last):
         raise BadInput(
             f"No session is named {excerpt(name)} in {shelf.folder}. To begin one, name an agent."
         )
     if named or not last:
-        return named or (
-            shelf.of_session(target.shown, session_id) if target and session_id else None
-        )
-    if (found := shelf.last(target.shown if target else None)) is None:
-        whose = f" with {excerpt(target.shown)}" if target else ""
+        return named or (shelf.of_session(agent, session_id) if agent and session_id else None)
+    if (found := shelf.last(agent)) is None:
+        whose = f" with {excerpt(agent)}" if agent else ""
         raise BadInput(f"There is no session{whose} to continue in {shelf.folder}.")
     return found
+
+
+def _as_left(bookmark: Bookmark, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags, with the bookmark's for whatever they leave open."""
+    saved = bookmark.flags | {"model": bookmark.model, "mode": bookmark.mode}
+    given = given | {flag: value for flag, value in saved.items() if given[flag] is None}
+    if given["argv"] or given["agent"]:
+        return given
+    if bookmark.agent is None:
+        raise BadInput(
+            f"That session's agent has a key in it, which was not saved. Name it again: "
+            f"{excerpt(bookmark.shown_agent)}"
+        )
+    return given | {"argv" if isinstance(bookmark.agent, list) else "agent": bookmark.agent}
 
 
 def _worth_keeping(given: dict[str, Any]) -> dict[str, object]:
@@ -117,30 +96,36 @@ def _worth_keeping(given: dict[str, Any]) -> dict[str, object]:
     return {flag: value for flag, value in flags.items() if value is not None}
 
 
-@attrs.define
 class Conversation:
-    target: Target
-    _settings: Settings
-    _shelf: Shelf
-    _name: str | None
-    _session_id: str | None
-    _knows_folder: bool
-    _flags: dict[str, object]
-    untracked: str = attrs.field(default="", init=False)
-    """Why changes are not tracked, if that was asked for."""
-    _can_go_on: bool = attrs.field(default=False, init=False)
-    _folder: str = attrs.field(default=".", init=False)
+    def __init__(self, given: dict[str, Any]) -> None:
+        """Check the values of `conversation_flags`."""
+        self._name: str | None = given["name"]
+        self._shelf = Shelf(os.path.realpath(given["cwd"] or "."))
+        if bookmark := _find(self._shelf, given):
+            given = _as_left(bookmark, given)
+        self.target, self.grants = read_target(given), read_grants(given)
+        if bookmark and not (given["session"] and given["cwd"]):
+            self.target = attrs.evolve(self.target, folder=bookmark.cwd)
+        self._settings, self._flags = read_settings(given), _worth_keeping(given)
+        self._session_id: str | None = bookmark.session_id if bookmark else given["session"]
+        self._knows_folder = bool(bookmark or given["cwd"])
+        self._can_go_on = False
+        self._folder = "."
+        self.untracked = ""
+        """Why changes are not tracked, if that was asked for."""
 
-    async def open(
-        self, client: Client, *, confined: bool, track: Literal["must", "try", "no"]
-    ) -> Session:
-        """Set the session up. An agent that is `confined` can work only in the target's folder."""
+    def connect(self, asked: ClientOptions | None) -> AbstractAsyncContextManager[Client]:
+        """Open the agent. `asked` has a person's handlers, if any."""
+        return signed_in(self.target, self.grants.options(self.target, [self.target.folder], asked))
+
+    async def open(self, client: Client, track: Literal["must", "try", "no"]) -> Session:
+        """Set the session up."""
         self._can_go_on = client.supports("resume") or client.supports("load")
         if self._name is not None and not self._can_go_on:
             raise BadInput("This agent can neither resume nor load a session, so --name is no use.")
         folder = self.target.folder
         if self._session_id is not None and not self._knows_folder:
-            folder = await self._own_folder(client, confined) or folder
+            folder = await self._own_folder(client) or folder
         is_elsewhere = not self.target.shares_files and folder.startswith("/")
         self._folder = folder = folder if is_elsewhere else os.path.realpath(folder)
         try:
@@ -183,13 +168,12 @@ class Conversation:
         # Only what the user chose is kept. The mode that a policy chose is no choice of theirs.
         self._settings = Settings(model, mode).over(self._settings)
         agent, shown = self.target.agent, self.target.shown
+        has_key = shown != (agent if isinstance(agent, str) else shlex.join(agent))
         bookmark = Bookmark(
             session_id=session.id,
             cwd=self._folder,
             shown_agent=shown,
-            agent=agent
-            if shown == (agent if isinstance(agent, str) else shlex.join(agent))
-            else None,
+            agent=None if has_key else agent,
             flags=self._flags,
             model=self._settings.model,
             mode=self._settings.mode,
@@ -204,15 +188,14 @@ class Conversation:
             return f"To continue: --continue, or --session {excerpt(session.id)}"
         return None
 
-    async def _own_folder(self, client: Client, confined: bool) -> str | None:
+    async def _own_folder(self, client: Client) -> str | None:
         if not client.supports("list"):
             return None
         with suppress(RpcError):
             async for listed in client.list_sessions():
                 if listed.session_id == self._session_id:
-                    if confined and os.path.realpath(listed.cwd) != os.path.realpath(
-                        self.target.folder
-                    ):
+                    is_other = os.path.realpath(listed.cwd) != os.path.realpath(self.target.folder)
+                    if is_other and self.grants.sandbox:
                         raise BadInput(
                             f"That session works in {excerpt(listed.cwd, 1000)}, which is outside "
                             "the sandbox. Name the folder with --cwd."

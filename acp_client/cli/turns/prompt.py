@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,21 +14,21 @@ from ..base.ending import BadInput, run
 from ..base.output import is_interactive, json_line
 from ..base.records import changes_record, error_record, result_record
 from ..base.verdict import judge
-from ..flags import access, opening
 from ..flags.schema import schema_flag
+from ..flags.subcommand import AgentCommand
 from ..terminal.keyboard import Keyboard
 from ..terminal.person import Person
 from ..terminal.screen import Screen
 from ..terminal.view import JsonView, ValueView, View
 from . import attachments, changes
-from .conversation import Conversation, ConversationCommand
+from .conversation import Conversation, conversation_flags
 
 if TYPE_CHECKING:
     from ...protocol.prompt import Block
     from ...state.result import TurnResult
 
 
-@click.command("prompt", cls=ConversationCommand)
+@click.command("prompt", cls=AgentCommand, shared=conversation_flags("deny"))
 @click.argument("text", required=False)
 @click.option(
     "--attach",
@@ -50,18 +50,14 @@ if TYPE_CHECKING:
     "--json names those files in any case, unless you pass --no-diff.",
 )
 @schema_flag
-@access.grant_flags("deny")
-@opening.sign_in_flag
 def command(
-    conversation: Conversation,
     text: str | None,
     attach: tuple[str, ...],
     as_json: bool,
     progress: bool | None,
     diff: bool | None,
     schema: dict[str, object] | None,
-    grants: access.Grants,
-    sign_in: str | None,
+    **given: Any,
 ) -> None:
     """Send TEXT, or else stdin, to an agent, and stream its answer.
 
@@ -75,7 +71,8 @@ def command(
     if diff and schema is not None and not as_json:
         raise click.UsageError("With --schema, stdout is the value alone. Add --json for --diff.")
     patterns = [pattern for pattern in attach if pattern != "-"]
-    asks = grants.permissions == "ask"
+    conversation = Conversation(given)
+    asks = conversation.grants.permissions == "ask"
     texts = _read_texts(text, "-" in attach, asks)
 
     async def end(screen: Screen, result: TurnResult, record: dict[str, object]) -> None:
@@ -91,20 +88,14 @@ def command(
         # An answer may quote a diff, even of an edit that was refused, and git would apply it.
         screen = Screen(answers=sys.stderr if diff else None)
         shown = screen.is_live if progress is None else progress
-        hint = grants.advice()
-        kind = View if schema is None else ValueView
-        view = (
-            JsonView(screen, advice=hint) if as_json else kind(screen, progress=shown, advice=hint)
-        )
+        kind = JsonView if as_json else View if schema is None else ValueView
+        view = kind(screen, progress=shown and not as_json, advice=conversation.grants.advice())
         asked = Person(view, Keyboard()).handlers() if asks else None
-        options = grants.options(conversation.target, [conversation.target.folder], asked)
         try:
             paths = await in_thread(lambda: attachments.find_files(patterns)) if patterns else []
-            async with opening.signed_in(conversation.target, sign_in, options) as client:
+            async with conversation.connect(asked) as client:
                 session = await conversation.open(
-                    client,
-                    confined=bool(options.get("sandbox")),
-                    track="must" if diff else "try" if as_json and diff is None else "no",
+                    client, "must" if diff else "try" if as_json and diff is None else "no"
                 )
                 if as_json:
                     screen.data(json_line({"type": "session", "session_id": session.id}))
