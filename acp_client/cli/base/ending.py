@@ -130,6 +130,7 @@ def complete(main: Callable[[], Awaitable[T]], interrupt: _Interrupt | None = No
         for number in heeded:
             signal.signal(number, former[number])
         OUTPUT.loop_is_running = False
+        OUTPUT.start()  # what was said on the way out, whose failure must not replace the cause
         OUTPUT.finish()
 
 

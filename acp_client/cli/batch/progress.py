@@ -40,7 +40,6 @@ class Progress:
         if self._finished < self._total:
             self._screen.note("The batch was stopped. Run the same command again to resume it.")
         self._screen.status("")
-        OUTPUT.start()
 
     def _draw_bar(self) -> None:
         finished, total, bad = self._finished, self._total, self._unsuccessful

@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import sys
-from contextlib import suppress
 from typing import Any, TextIO
 
 import click
@@ -17,9 +16,8 @@ import trio
 
 from ...base.text import printable
 from ...state.result import parting
-from ..base.output import ERASE_BELOW, OUTPUT, OutputFailed, TextFilter, has_colour, is_terminal
+from ..base.output import ERASE_BELOW, OUTPUT, TextFilter, has_colour, is_terminal
 
-_LAST_WRITE_SECONDS = 1
 # Make room beneath the cursor, draw there without wrapping, and put the cursor back.
 _BENEATH = "\x1bD\x1bM\x1b7\n\r\x1b[?7l{}\x1b[?7h\x1b8"
 _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -110,12 +108,6 @@ class Screen:
 
     async def flush(self) -> None:
         await OUTPUT.flush()
-
-    async def flush_last(self) -> None:
-        """Flush on the way out of a failure, which a stalled or closed stream must not replace."""
-        self.status("")
-        with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(OutputFailed):
-            await self.flush()
 
     def _put_answer(self, text: str) -> None:
         if text:

@@ -74,7 +74,7 @@ class _Chat:
                     if advice := conversation.advice(session):
                         screen.note(advice, dim=True)
         finally:
-            await screen.flush_last()
+            screen.status("")
 
     async def interrupt(self) -> bool:
         """Cancel the running turn, unless there is none or it was cancelled already."""

@@ -57,37 +57,32 @@ async def _main() -> int:
         screen.note(text, end="\n", **style)
         await screen.flush()
 
-    try:
-        async with open_client(_agent().argv(), startup_timeout_ms=60_000) as client:
-            session = await client.new_session(timeout_ms=_TIMEOUT_MS)
-            process = psutil.Process(client.pid)
-            await tell(
-                f"This agent is scripted, not a model. It runs as a real subprocess (pid "
-                f"{client.pid}).\nThe session has timeout_ms={_TIMEOUT_MS}, which bounds silence, "
-                "not duration."
-            )
-            await tell("\n1. A busy turn. Every message rearms the timer.\n", bold=True)
-            began = trio.current_time()
-            await view.follow(session, "Fix the failing test")
-            took = trio.current_time() - began
-            await tell(
-                f"\nIt took {took:.1f} s, {took * 1000 / _TIMEOUT_MS:.1f} times its timeout, and "
-                "was not cut off.",
-                fg="green",
-            )
-            await tell("\n2. A turn that goes silent.\n", bold=True)
-            try:
-                await view.follow(session, "Deploy it")
-            except RequestTimeout as error:
-                await tell(f"\nRequestTimeout: {error}", fg="yellow")
-                await tell(
-                    f"\nIt was caught, and its text kept: {error.partial.text!r}", fg="green"
-                )
-        if process.is_running():
-            await tell("The agent is still running.", fg="red")
-            return FAILED
-        await tell("The agent has been stopped, and nothing is left running.", fg="green")
-        await tell('\nNow try a real one: acp-client prompt "hello" -- opencode acp')
-        return DONE
-    finally:
-        await screen.flush_last()
+    async with open_client(_agent().argv(), startup_timeout_ms=60_000) as client:
+        session = await client.new_session(timeout_ms=_TIMEOUT_MS)
+        process = psutil.Process(client.pid)
+        await tell(
+            f"This agent is scripted, not a model. It runs as a real subprocess (pid "
+            f"{client.pid}).\nThe session has timeout_ms={_TIMEOUT_MS}, which bounds silence, "
+            "not duration."
+        )
+        await tell("\n1. A busy turn. Every message rearms the timer.\n", bold=True)
+        began = trio.current_time()
+        await view.follow(session, "Fix the failing test")
+        took = trio.current_time() - began
+        await tell(
+            f"\nIt took {took:.1f} s, {took * 1000 / _TIMEOUT_MS:.1f} times its timeout, and "
+            "was not cut off.",
+            fg="green",
+        )
+        await tell("\n2. A turn that goes silent.\n", bold=True)
+        try:
+            await view.follow(session, "Deploy it")
+        except RequestTimeout as error:
+            await tell(f"\nRequestTimeout: {error}", fg="yellow")
+            await tell(f"\nIt was caught, and its text kept: {error.partial.text!r}", fg="green")
+    if process.is_running():
+        await tell("The agent is still running.", fg="red")
+        return FAILED
+    await tell("The agent has been stopped, and nothing is left running.", fg="green")
+    await tell('\nNow try a real one: acp-client prompt "hello" -- opencode acp')
+    return DONE

@@ -112,8 +112,6 @@ def command(
             await end(screen, error.partial, {"type": "error", **error_record(error)})
             await screen.flush()
             raise
-        finally:
-            await screen.flush_last()
         return judge(result).exit_status
 
     run(main)
