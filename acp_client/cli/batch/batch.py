@@ -10,26 +10,20 @@ from typing import Any
 
 import click
 
+from ...base.paths import StrPath, real_path
 from ...base.text import excerpt
 from ...pool import open_pool
 from ...recording import make_way
 from ..base.ending import DONE, FAILED, REFUSED, TIMED_OUT, BadInput, checking_input, complete
 from ..base.output import say
-from ..base.own_files import PAGE_START, OwnFiles
+from ..base.own_files import PAGE_START, OwnFiles, check_output
 from ..base.table import print_table
 from ..flags import opening
 from ..flags.access import grant_flags, read_grants
 from ..flags.schema import schema_flag
 from ..flags.settings import read_settings, settings_flags
 from ..flags.subcommand import AgentCommand
-from ..flags.target import (
-    Milliseconds,
-    Target,
-    agent_flags,
-    check_folder_of,
-    read_target,
-    remote_paths_flag,
-)
+from ..flags.target import Milliseconds, Target, agent_flags, read_target, remote_paths_flag
 from ..terminal.screen import Screen
 from . import page
 from .budget import Budget
@@ -193,21 +187,12 @@ def _results_path(prompts: str, output: str | None) -> Path:
 
 def _written_files(prompts: str, results: Path, html: str | None) -> set[Path]:
     """Return the files that the batch writes, none of which may be another, or the input."""
-    files = {"the input": Path(prompts)} if prompts != "-" else {}
-    written = [
-        ("the results", results, "--output"),
-        ("the journal", journal_of(results), "--output"),
-    ]
-    if html is not None:
-        check_folder_of(html)
-        written.append(("the page", Path(html), "--html"))
-    for role, path, flag in written:
-        for other_role, other in files.items():
-            exist = path.exists() and other.exists()
-            if path.samefile(other) if exist else path.resolve() == other.resolve():
-                raise BadInput(f"{path} is {other_role}. Name another file with {flag}.")
-        files[role] = path
-    return {path.resolve() for _, path, _ in written}
+    taken: dict[str, StrPath | None] = {"the input": None if prompts == "-" else prompts}
+    for role, path in (("the results", results), ("the journal", journal_of(results))):
+        check_output("--output", path, taken)
+        taken[role] = path
+    check_output("--html", html, taken)
+    return {real_path(path) for path in (results, journal_of(results), html) if path}
 
 
 def _unfinished(plan: Plan, trials: list[Trial], ledger: Ledger, retry: bool) -> list[Trial]:

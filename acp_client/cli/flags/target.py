@@ -15,6 +15,7 @@ from ...api.options import ClientOptions
 from ...base.paths import is_url
 from ...base.timeouts import parse_ms
 from ..base.ending import BadInput, flag_for
+from ..base.own_files import check_output
 
 _TIMERS = {
     "timeout_ms": "Give up after this much silence from the agent.  [default: 900000]",
@@ -48,11 +49,6 @@ class Target:
         if isinstance(self.agent, str):
             return AgentEntry("", url=self.agent).shown
         return AgentEntry("", tuple(self.agent)).shown
-
-
-def check_folder_of(path: str) -> None:
-    if not os.path.isdir(os.path.dirname(path) or "."):
-        raise BadInput(f"{path} cannot be written: its folder does not exist.")
 
 
 class Milliseconds(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -162,8 +158,7 @@ def read_target(given: dict[str, Any]) -> Target:
         )
     if len(argv) == 1 and _is_command_line(argv[0]):
         raise click.UsageError("Write the agent's command without quotes, as in `-- opencode acp`.")
-    if "record" in options:
-        check_folder_of(os.path.expanduser(options["record"]))
+    check_output("--record", given.get("record"), {})
     options["timer_sources"] = {name: f"set by {flag_for(name)}" for name in (*_TIMERS, "activity")}
     fallbacks, command, folder = False, argv, given["cwd"]
     if (is_remote := given.get("remote_paths")) is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import logging
-import os
 import shutil
 import sys
 from typing import Any, cast
@@ -18,12 +17,12 @@ from ...conformance.probes import PROBES
 from ...conformance.reports.console import show
 from ...conformance.rules import LEVELS
 from ...conformance.runner import DEADLINE_MS, SILENCE_MS
-from ...recording import RecordingError, make_way
+from ...recording import make_way
 from ..base.ending import DONE, FAILED, BadInput, checking_input, run
 from ..base.output import is_terminal, say, write
-from ..base.own_files import PAGE_START
+from ..base.own_files import PAGE_START, check_output
 from ..flags.subcommand import AgentCommand
-from ..flags.target import Target, agent_flags, check_folder_of, read_target
+from ..flags.target import Target, agent_flags, read_target
 
 _PROMPTS = {
     "text": "gets a short answer",
@@ -123,25 +122,22 @@ def command(**values: Any) -> None:
       acp-client check --transcript session.jsonl --side client
     """
     target = _read_target(values)
-    outputs = [values[name] for name in (*_REPORTS, "write_baseline") if values[name]]
     if values["write_baseline"] == "-":
         raise BadInput("--write-baseline needs the name of a file.")
-    if outputs.count("-") > 1:
+    if [values[name] for name in _REPORTS].count("-") > 1:
         raise BadInput("Only one report can go to stdout. Give the others a file each.")
-    for path in outputs:
-        check_folder_of(path)
-    for baseline in ("baseline", "write_baseline"):  # those two may be one file
-        taken = [values[name] for name in (*_REPORTS, "transcript", baseline) if values[name]]
-        if len({os.path.realpath(path) for path in taken}) < len(taken):
-            raise BadInput("Give each report a file of its own: not the recording or the baseline.")
+    taken = {"the recording": values["transcript"]}
+    check_output("--write-baseline", values["write_baseline"], taken)
+    taken |= {"the baseline": values["baseline"], "the new baseline": values["write_baseline"]}
+    for name in _REPORTS:
+        check_output(f"--{name}", values[name], taken)
+        taken[f"the file of --{name}"] = values[name]
     known = conformance.read_baseline(values["baseline"]) if values["baseline"] else frozenset()
     if target is None:
-        try:
+        with checking_input():
             report = conformance.check_transcript(
                 values["transcript"], level=values["level"], side=values["side"]
             )
-        except RecordingError as error:
-            raise BadInput(str(error)) from None
         sys.exit(_publish(report.with_baseline(known), values))
     options = _options(target, values)
 

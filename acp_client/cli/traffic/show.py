@@ -1,6 +1,5 @@
 """`acp-client show`: a recording as a timeline."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ from ...recording import find_recordings, make_way, open_privately, read_recordi
 from ...traffic import console, page, timeline
 from ..base.ending import BadInput, checking_input
 from ..base.output import has_colour, write
-from ..base.own_files import PAGE_START
+from ..base.own_files import PAGE_START, check_output
 from ..flags.subcommand import Command
 
 
@@ -49,8 +48,7 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
     timelines = []
     with checking_input(), timeline.no_collection():
         for path in find_recordings(recording):
-            if html and os.path.exists(html) and path.samefile(html):
-                raise BadInput(f"--html {excerpt(html, 1000)} would overwrite the recording.")
+            check_output("--html", html, {"the recording": path})
             records = list(read_recording(path))
             if not records and path == recording:
                 raise BadInput(f"{excerpt(str(path), 1000)} holds no message.")
