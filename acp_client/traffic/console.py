@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from ..base.text import counted, duration, excerpt, printable
-from .timeline import Step, Timeline
+from ..base.text import counted, excerpt, printable
+from .timeline import Timeline
 
 _COLOURS = {
     "prompt": "cyan",
@@ -44,7 +44,7 @@ def draw(timeline: Timeline, width: int, *, full: bool, colour: bool, remark: st
             )
         head += f"{step.sender:<7}"
         outcome = step.outcome and f"-> {excerpt(step.outcome, 10**6 if full else 200)}"
-        took = _took(step)
+        took = step.took and f"({step.took})"
         room = max(width - len(head + outcome + took) - max(len(name), 12) - 4, _SHORTEST_TEXT)
         text = (
             printable(step.text).replace("\n", f"\n{_INDENT}| ")
@@ -72,8 +72,3 @@ def draw(timeline: Timeline, width: int, *, full: bool, colour: bool, remark: st
             )
     else:
         yield f"\n{remark or 'No rule fails.'}"
-
-
-def _took(step: Step) -> str:
-    seconds = (step.closing or step).end - step.start
-    return f"({duration(seconds)})" if seconds >= 0.001 else ""

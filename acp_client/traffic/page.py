@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from ..base.page import head
-from ..base.text import counted, duration, excerpt, printable
+from ..base.text import counted, excerpt, printable
 from ..recording import Record
 from .timeline import Kind, Step, Timeline
 
@@ -149,8 +149,8 @@ class _Section:
         if step.outcome:
             wrong = ' class="must"' * step.went_wrong
             text += f" <i{wrong}>→ {_escape(excerpt(step.outcome, 500))}</i>"
-        if (seconds := (step.closing or step).end - step.start) >= 0.001:
-            text += f" <small>{duration(seconds)}</small>"
+        if step.took:
+            text += f" <small>{step.took}</small>"
         for failure in step.failures:
             where = f"message {failure.index + 1}" + (f", {failure.field}" if failure.field else "")
             said = _escape(f"{failure.rule} ({where}): {failure.message}")

@@ -57,6 +57,11 @@ class Step:
         return "".join(self.pieces)
 
     @property
+    def took(self) -> str:
+        seconds = (self.closing or self).end - self.start
+        return duration(seconds) if seconds >= 0.001 else ""
+
+    @property
     def sender(self) -> str:
         return "" if self.kind == "silence" else "agent" if self.direction == "in" else "client"
 
@@ -95,12 +100,14 @@ class Timeline:
 
 @contextlib.contextmanager
 def no_collection() -> Iterator[None]:
-    """Millions of objects are made and all are kept, so looking for garbage only takes time."""
+    """Millions of objects are made and all are kept. Looking for garbage would double the time."""
+    was_on = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_on:
+            gc.enable()
 
 
 def build(

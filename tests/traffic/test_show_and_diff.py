@@ -1,5 +1,6 @@
 """`show` draws what happened, and `diff` says what happened otherwise."""
 
+import gc
 import json
 import random
 import re
@@ -209,3 +210,12 @@ def test_two_reports_differ_by_their_verdicts(tmp_path):
     assert invoke("diff", tmp_path / "a.json", tmp_path / "a.json").exit_code == 0
     result = invoke("diff", tmp_path / "a.json", tmp_path / "a.jsonl")
     assert result.exit_code == 2 and "two of a kind" in result.stderr
+
+
+def test_a_collector_that_was_off_stays_off(tmp_path):
+    path = record(tmp_path / "r.jsonl", [Say("hi")])
+    gc.disable()
+    try:
+        assert invoke("diff", path, path).exit_code == 0 and not gc.isenabled()
+    finally:
+        gc.enable()
