@@ -1,11 +1,20 @@
 """Looks at files as they are. Below a root, no link is ever followed."""
 
+import ctypes
+import math
 import os
 import stat
+import struct
 import sys
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
 SECOND = 1_000_000_000
+CTIME, INODE = -2, -1
+"""Their places in a stamp."""
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STATX = struct.Struct("=I76xqI164x")  # which fields are filled in, and the time of birth
 _READING = os.O_RDONLY | sum(getattr(os, f"O_{n}", 0) for n in ("NOFOLLOW", "NONBLOCK", "BINARY"))
 
 
@@ -50,6 +59,33 @@ def written_by(status: os.stat_result) -> int:
     """The latest moment at which a write would have left the file with the times that it has."""
     # Any program can set the modification time back. Windows has no other.
     return tick_after(status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns)
+
+
+def existed_by(path: str) -> float:
+    """When a file surely existed: a move or an edit keeps its birth, and a copy maybe its date."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return math.inf
+    return tick_after(min(status.st_mtime_ns, _birth(path, status) or status.st_mtime_ns))
+
+
+def _birth(path: str, status: os.stat_result) -> int:
+    """Return 0 where the file system does not keep it."""
+    if sys.platform == "win32":
+        return status.st_ctime_ns
+    found = ctypes.create_string_buffer(_STATX.size)
+    if statx := _statx():
+        statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found)
+    filled, seconds, rest = _STATX.unpack(found)
+    if filled & _STATX_BTIME:
+        return int(seconds * SECOND + rest)
+    return int(getattr(status, "st_birthtime", 0) * SECOND)
+
+
+@cache
+def _statx() -> Any:
+    return getattr(ctypes.CDLL(None), "statx", None)
 
 
 def tick_after(moment: int) -> int:

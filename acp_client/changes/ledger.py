@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.paths import user_folder
+from .places import shared_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -40,7 +40,8 @@ class Ledger:
 
     def __init__(self, roots: Sequence[str]) -> None:
         self._roots = list(roots)
-        self.home = _home()
+        self.home = shared_folder()
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = self.home / "turns-1.sqlite"
         self._database = sqlite3.connect(
             self._file, timeout=30, isolation_level=None, check_same_thread=False
@@ -119,13 +120,6 @@ class Ledger:
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             yield self._database
-
-
-def _home() -> Path:
-    """Not the temporary folder: it differs between processes, and agents may write there."""
-    home = user_folder("cache") / "changes"
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return home.resolve()
 
 
 def _is_held(folder: Path) -> bool:

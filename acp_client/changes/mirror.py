@@ -3,8 +3,9 @@
 import itertools
 import os
 import stat
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ..base.paths import real_path
 from ..state.changes import Version
 from . import disk
 from .errors import TrackingError
-from .scanner import Scanner
+from .scanner import Scanner, is_repository
 from .spool import Spool
 
 MAX_FILES = 200_000
@@ -31,37 +32,40 @@ class Seen(NamedTuple):
     written_by: int
     looked: int
 
-    @property
-    def modified_by(self) -> int:
-        return disk.tick_after(self.stamp[2]) if self.stamp else self.looked
+    def is_same_file(self, other: "Seen | None") -> bool:
+        # On Windows, a file that replaces another is given its time of birth, which is the ctime.
+        return other is not None and any(
+            self.stamp[part] == other.stamp[part] for part in (disk.INODE, disk.CTIME)
+        )
+
+
+class Arrival(NamedTuple):
+    """Marks a file whose content may be older than its place here, with no other copy left."""
+
+    looked: int
+    is_from_ignored: bool
 
 
 class Mirror:
     def __init__(self, roots: Sequence[str], store: Path, skip: Path, limits: Limits) -> None:
         self.seen: dict[str, Seen] = {}
-        self.only_copies: set[str] = set()
-        """Files that may have been moved here from an ignored place."""
-        self.brought_in: set[str] = set()
-        """Files that were new to us at the last look, though they were written earlier."""
+        self.arrivals: dict[str, Arrival] = {}
+        self.looked = 0
         self._roots = roots
         self._limits = limits
         self._limit = limits.max_file_bytes
         self._skip = os.path.join(skip, "")
         self._spool = Spool()
         self._recent: set[str] = set()
-        self._looked = 0
+        self._ignored: dict[str, bool] = {}
         for root in roots:
             _refuse_a_home(root)
-        self._scanners = [Scanner(root, store / str(n), limits) for n, root in enumerate(roots)]
+        self.index_in(store)
 
-    def refresh(self, *, ignored_too: bool) -> dict[str, Version | None]:
-        """Look again, and return what each path that differs was before.
-
-        Pass `ignored_too` before the agent works, to know later what it brought to light.
-        """
-        now = time.time_ns()
-        ignored = set().union(*(scanner.ignored for scanner in self._scanners))
-        paths = self._suspects(ignored_too)
+    def refresh(self) -> dict[str, Version | None]:
+        """Look again, and return what each path that differs was before."""
+        now, ignored = time.time_ns(), self._ignored
+        paths = self._suspects()
         survey = disk.Survey(self._roots)
         found = {path: self._look(path, survey.status(path), now) for path in sorted(paths)}
         for path, status in survey.folders.items():
@@ -69,61 +73,72 @@ class Mirror:
         _drop_other_spellings(found, self.seen)
 
         before: dict[str, Version | None] = {}
-        older: dict[str, Version] = {}
+        former: dict[str, Seen] = {}
         for path, seen in found.items():
             known = self.seen.pop(path, None)
             old = known.version if known else None
             if seen:
                 self.seen[path] = seen
             if seen and not known and ignored and _is_within(path, ignored):
-                if seen.version.is_folder or seen.written_by < self._looked:
+                if seen.version.is_folder or seen.written_by < self.looked:
                     continue
                 old = UNKNOWN
             if old != (seen.version if seen else None):
                 before[path] = old
-                is_another = seen and not (known and known.stamp[-1:] == seen.stamp[-1:])
-                if seen and is_another and seen.modified_by < self._looked:
-                    older[path] = seen.version
-        self._note_moves(before, older, ignored)
+                if known and known.version.content:
+                    former[path] = known
+        if self.looked:
+            gone = [p for p in ignored.keys() - self._ignored.keys() if not os.path.lexists(p)]
+            self._note_arrivals(before, former, [ignored[path] for path in gone], now)
         # git compares whole seconds, so it would miss a second write within the same one.
         self._recent = {
             path
             for path, seen in found.items()
             if seen and seen.written_by + disk.SECOND > now and not seen.version.is_folder
         }
-        self._looked = now
+        self.looked = now
         return before
 
-    def index_again(self, store: Path) -> None:
-        scanners = [
-            Scanner(root, store / str(n), self._limits) for n, root in enumerate(self._roots)
-        ]
-        for new, old in zip(scanners, self._scanners, strict=True):
-            new.ignored = old.ignored
-            new.suspect(self.seen)
-        self._scanners = scanners
+    def index_in(self, store: Path) -> None:
+        """Begin the indexes afresh, at the next look."""
+        self._store = store
+        self._scanners: dict[str, Scanner] = {}
 
     def close(self) -> None:
         self._spool.close()
-        self.seen = {}
-        self._scanners = []
+        self.seen, self._scanners = {}, {}
 
-    def _suspects(self, ignored_too: bool) -> set[str]:
-        paths = set(self._recent)
-        for scanner in self._scanners:
-            if not os.path.isdir(scanner.root):
-                scanner.suspect(self.seen)
-                paths.update(self.seen)
-                continue
-            listed = scanner.scan(ignored_too=ignored_too)
-            listed = {path for path in listed if not path.startswith(self._skip)}
-            if not self._looked:
-                self._refuse_too_much(scanner.root, listed)
-            scanner.index(listed)
-            paths |= listed
-            if not self._looked:
-                paths.update([scanner.root], scanner.empty_folders())
-        return paths
+    def _suspects(self) -> set[str]:
+        survey, paths = disk.Survey(self._roots), set(self._recent)
+        scanners: dict[str, Scanner] = {}
+        ignored: dict[str, bool] = {}
+        waiting = [*self._roots, *filter(is_repository, self._scanners)]
+        for folder in waiting:
+            if folder not in scanners and survey.is_folder(folder):
+                scanners[folder] = self._scanners.get(folder) or self._new_scanner(folder)
+                scan = scanners[folder].scan()
+                paths |= scan.folders
+                ignored |= scan.ignored
+                waiting += scan.repositories
+        if scanners.keys() != self._scanners.keys():
+            # What is in a folder that has gained or lost its scanner, no index vouches for.
+            tops = tuple(os.path.join(top, "") for top in scanners.keys() ^ self._scanners.keys())
+            unsure = [path for path in self.seen if (path + os.sep).startswith(tops)]
+            paths.update(unsure)
+            for scanner in scanners.values():
+                scanner.suspect(unsure)
+        self._scanners, self._ignored = scanners, ignored
+        for scanner in scanners.values():
+            scanner.suspects = {p for p in scanner.suspects if not p.startswith(self._skip)}
+            paths |= scanner.suspects
+        for root in () if self.looked else self._roots:
+            self._refuse_too_much(root, paths)
+        for scanner in scanners.values():
+            scanner.index()
+        return {path for path in paths if not path.startswith(self._skip)}
+
+    def _new_scanner(self, folder: str) -> Scanner:
+        return Scanner(folder, Path(tempfile.mkdtemp(dir=self._store)), self._limits)
 
     def _look(self, path: str, status: os.stat_result | None, now: int) -> Seen | None:
         if status is None:
@@ -141,24 +156,41 @@ class Mirror:
             version = Version(status.st_mode, self._spool.keep(data))
         return Seen(version, stamp, disk.written_by(status), now)
 
-    def _note_moves(
-        self, before: dict[str, Version | None], older: dict[str, Version], ignored: set[str]
+    def _note_arrivals(
+        self, changed: Collection[str], former: dict[str, Seen], gone: list[bool], now: int
     ) -> None:
-        """After `mv .env env.bak` or `mv ~/data.csv .`, a revert would delete the only copy."""
-        self.only_copies.difference_update(path for path in before if path not in self.seen)
-        self.brought_in = set()
-        if older := {path: version for path, version in older.items() if version.content}:
-            kept = {old.content for old in before.values() if old}
-            kept.update(s.version.content for path, s in self.seen.items() if path not in before)
-            self.brought_in = {path for path, new in older.items() if new.content not in kept}
-        if self.brought_in and not all(map(os.path.lexists, ignored)):
-            self.only_copies.update(self.brought_in)
+        """After `mv .env env.bak` or `mv ~/data.csv .`, a revert would delete the only copy.
+
+        `gone` says of each ignored path that has vanished whether it was a folder.
+        """
+        by_content = {old.version.content: path for path, old in former.items()}
+        by_inode = {old.stamp[disk.INODE]: path for path, old in former.items()}
+        lost_a_file, arrivals, strangers = not all(gone), {}, {}
+        for path in changed:
+            new = self.seen.get(path)
+            if not (new and new.version.content) or new.is_same_file(former.get(path)):
+                continue
+            # A new file may be given the inode of one that was removed, so only an old one counts.
+            is_old = disk.existed_by(path) < self.looked
+            source = by_content.get(new.version.content)
+            if source := source or (by_inode.get(new.stamp[disk.INODE]) if is_old else None):
+                if source in self.arrivals:
+                    arrivals[path] = self.arrivals[source]
+            # Many tools edit a file by putting a new one in its place.
+            elif is_old or (lost_a_file and path not in former):
+                strangers[path] = new.version.content, Arrival(now, is_old and bool(gone))
+        if strangers:
+            kept = {seen.version.content for p, seen in self.seen.items() if p not in changed}
+            arrivals |= {path: mark for path, (data, mark) in strangers.items() if data not in kept}
+        self.arrivals |= arrivals
 
     def _refuse_too_much(self, root: str, paths: set[str]) -> None:
-        if len(paths) > MAX_FILES:
+        prefix, survey = os.path.join(root, ""), disk.Survey([root])
+        inside = (survey.status(path) for path in paths if path.startswith(prefix))
+        files = (status for status in inside if status and not stat.S_ISDIR(status.st_mode))
+        sizes = [status.st_size for status in itertools.islice(files, MAX_FILES + 1)]
+        if len(sizes) > MAX_FILES:
             raise _too_large(root, f"it has more than {MAX_FILES:,} files that are not ignored")
-        survey = disk.Survey([root])
-        sizes = (status.st_size for status in map(survey.status, paths) if status)
         if sum(size for size in sizes if size <= self._limit) > MAX_BYTES:
             raise _too_large(root, f"its files come to more than {MAX_BYTES // MIB:,} MiB")
 
@@ -178,7 +210,7 @@ def _too_large(root: str, why: str) -> TrackingError:
     )
 
 
-def _is_within(path: str, places: set[str]) -> bool:
+def _is_within(path: str, places: Container[str]) -> bool:
     return path in places or any(str(parent) in places for parent in Path(path).parents)
 
 

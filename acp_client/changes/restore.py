@@ -1,22 +1,30 @@
-"""Puts files back. Everything is checked, and written aside, before anything is replaced."""
+"""Puts files back. Everything is checked, and written aside, before anything is replaced.
+
+What is taken away goes into an archive first. A file that was moved in and then rewritten cannot be
+told from a new one, and may be the only copy.
+"""
 
 import contextlib
 import os
 import secrets
 import stat
 import sys
+import tarfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..state.changes import FileChange, Version
 from . import disk
 from .errors import RevertConflict, TrackingError
+from .places import reverted_folder
 from .spool import digest_of
 
+_ARCHIVE_SECONDS = 30 * 24 * 3600
 _CHANGED = "has changed again since"
 _SHARED = (
-    "may hold work by another session or by you, or have been moved in from elsewhere; look at its"
-    " diff, and pass shared=True to revert it all the same"
+    "may hold work by another session or by you, or have been moved in from outside or from an"
+    " ignored place; look at its diff, and pass shared=True to revert it all the same"
 )
 
 
@@ -31,6 +39,7 @@ def restore(files: Sequence[FileChange], folders: Mapping[Path, int | None], sha
                     folder = _nearest_folder(change, survey)
                     aside[change.path] = folder / f".acp-revert-{secrets.token_hex(8)}"
                     _write(aside[change.path], version, like=survey.status(str(change.path)))
+            _archive([change for change in files if change.kind != "deleted"])
         except OSError as error:
             raise TrackingError(f"Nothing was reverted: {error}") from error
         files = _check(files, shared)  # writing took time
@@ -101,6 +110,10 @@ def _nearest_folder(change: FileChange, survey: disk.Survey) -> Path:
     return change.root
 
 
+def _is_real(path: Path) -> bool:
+    return os.path.realpath(path) == str(path)
+
+
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir() and not path.is_symlink():
         return [file for entry in path.iterdir() for file in _files_at(entry)]
@@ -127,6 +140,21 @@ def _write(path: Path, version: Version, like: os.stat_result | None) -> None:
             os.fchmod(file.fileno(), mode)
 
 
+def _archive(files: Sequence[FileChange]) -> None:
+    folder, now = reverted_folder(), time.time()
+    for private in (folder.parent, folder):
+        private.mkdir(0o700, parents=True, exist_ok=True)
+    for old in folder.iterdir():
+        with contextlib.suppress(OSError):  # another revert has got there first
+            if old.stat().st_mtime < now - _ARCHIVE_SECONDS:
+                old.unlink()
+    if files:
+        name = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{secrets.token_hex(4)}.tar"
+        with tarfile.open(folder / name, "x") as archive:
+            for change in files:
+                archive.add(change.path, recursive=False)
+
+
 def _commit(
     files: Sequence[FileChange], aside: Mapping[Path, Path], folders: Mapping[Path, int | None]
 ) -> None:
@@ -135,24 +163,29 @@ def _commit(
             change.path.chmod(stat.S_IWRITE)  # a read-only file cannot be removed there
         if change.kind == "added":
             change.path.unlink()
-    for change in files:
-        if change.kind == "added":
-            for folder in change.path.parents:
-                if folder not in folders or folders[folder] is not None:
-                    break
-                with contextlib.suppress(OSError):  # it holds something else
-                    folder.rmdir()
+    for folder in sorted(folders, reverse=True):
+        if folders[folder] is None and _is_real(folder):
+            with contextlib.suppress(OSError):  # it holds something else
+                folder.rmdir()
     made = []
+
+    def make(inner: Path) -> None:
+        for folder in reversed([each for each in (inner, *inner.parents) if not each.is_dir()]):
+            folder.mkdir(stat.S_IMODE(folders.get(folder) or 0o777) | stat.S_IRWXU)
+            made.append(folder)
+
     for change in files:
         if change.kind == "deleted":
-            for folder in reversed([each for each in change.path.parents if not each.is_dir()]):
-                folder.mkdir(stat.S_IMODE(folders.get(folder) or 0o777) | stat.S_IRWXU)
-                made.append(folder)
+            make(change.path.parent)
             if not change.path.is_symlink():
                 for empty, _, _ in os.walk(change.path, topdown=False):
                     os.rmdir(empty)
         if change.kind != "added":
             aside[change.path].replace(change.path)
+    for folder, mode in folders.items():
+        if mode is not None and _is_real(folder):
+            with contextlib.suppress(FileExistsError):  # a file has its place now
+                make(folder)
     for folder in reversed(made):
         if mode := folders.get(folder):
             folder.chmod(stat.S_IMODE(mode))

@@ -1,4 +1,4 @@
-"""Finds which files of one root may have changed, by asking git with an index of our own.
+"""Finds what may have changed in one root or nested repository, by asking git with our own index.
 
 git walks the tree and applies the ignore rules, in other processes, so the work left for Python
 grows with the changes alone. It stores no content: attributes and filters never touch ours.
@@ -7,8 +7,10 @@ grows with the changes alone. It stores no content: attributes and filters never
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base.limits import Limits
 from .disk import Survey
@@ -17,20 +19,27 @@ from .git import UNCONFIGURED, Git, GitFailed, names, stop
 _OTHERS = ("ls-files", "-z", "--others", "--exclude-standard")
 _STALE = ("diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=dirty")
 _IGNORED = (*_OTHERS, "--ignored", "--directory")
-_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
-_PLACEHOLDER = ".acp-client-placeholder"
 _REINDEX_AT = 100  # looking at fewer files again costs less than writing the index
+
+
+class Scan(NamedTuple):
+    folders: set[str]
+    """Those that may have come or gone, though no file in them has."""
+    ignored: dict[str, bool]
+    """What the rules leave out, and whether each is a whole folder."""
+    repositories: set[str]
+    """Those nested here. Each has its own rules, and so needs its own scanner."""
 
 
 class Scanner:
     def __init__(self, root: str, store: Path, limits: Limits) -> None:
         self.root = root
-        self.ignored: set[str] = set()
-        """The files and whole folders that the rules left out, when last asked."""
+        self.suspects: set[str] = set()
+        """Every file that the index does not vouch for."""
         self._prefix = os.path.join(root, "")
         self._index = store / "index"
         self._limits = limits
-        self._unindexed: set[str] = set()
+        self._folders: set[str] = set()
         self._unindexable = 0
 
         theirs = Git(root, limits.handler_seconds)
@@ -51,44 +60,57 @@ class Scanner:
             with contextlib.suppress(OSError):
                 if Path(root, excludes).is_file():
                     (store / "info/exclude").write_bytes(Path(root, excludes).read_bytes())
-        self._include_committed(root)
+        # A file that its repository tracks is not ignored, whatever the rules say. That index is a
+        # file of the workspace, so it could name anything.
+        committed = names(theirs.ask("ls-files", "-z"))
+        committed = [name for name in committed if ".git" not in name.lower().split("/")]
+        self.suspect(os.path.normpath(os.path.join(root, name)) for name in committed)
 
-    def scan(self, *, ignored_too: bool) -> set[str]:
-        """Return every path that the index does not vouch for."""
+    def scan(self) -> Scan:
+        """Add to `suspects`, and return what else there is to know."""
         with contextlib.suppress(FileNotFoundError):
             # Else git would read, at every scan, the files that are as new as the index.
             os.utime(self._index)
         with contextlib.ExitStack() as stack:
             running = []
-            for command in (_STALE, _OTHERS, _IGNORED)[: 3 if ignored_too else 2]:
+            for command in (_STALE, (*_OTHERS, "--directory"), _IGNORED):
                 running.append(self._git.start(*command))
                 stack.callback(stop, running[-1])
-            stale, others, *ignored = (names(self._git.finish(each)) for each in running)
-        # git does not list a repository that has taken the place of an indexed file.
-        others += [f"{name}/" for name in stale if os.path.lexists(f"{self._prefix}{name}/.git")]
-        while nested := [name for name in others if name.endswith("/")]:
-            self._enter(nested)
-            others, *ignored = (names(self._git.run(*each)) for each in (_OTHERS, _IGNORED))
-            if set(nested) & set(others):
-                raise GitFailed(f"git would not look into the repository {nested[0]!r}.")
-        if ignored and ignored_too:
-            self.ignored = set(self._paths(_outermost_ignored(ignored[0])))
+            stale, others, left_out = (names(self._git.finish(each)) for each in running)
+        repositories: set[str] = set()
+
+        @cache
+        def is_ours(folder: str) -> bool:
+            if folder == self.root or not is_ours(os.path.dirname(folder)):
+                return folder == self.root
+            if is_repository(folder):
+                repositories.add(folder)
+            return folder not in repositories
+
+        def ours(listed: list[str]) -> dict[str, bool]:
+            paths = ((self._path(name), name.endswith("/")) for name in listed)
+            return {path: is_folder for path, is_folder in paths if is_ours(os.path.dirname(path))}
+
+        ignored = ours(_outermost_ignored(left_out))
+        changed, listed = list(map(self._path, stale)), ours(others)
         # A stale file stays suspect: if its folder is moved back, git finds it unchanged again.
-        self.suspect(self._paths(others + stale))
-        return set(self._unindexed)
+        self.suspect([*changed, *(path for path in listed if not listed[path])])
+        # git names only the outermost folder that has no indexed file, and none that has taken the
+        # place of one.
+        folders, has_new_files = self._walk([*listed, *changed], ignored, is_ours)
+        if has_new_files:
+            listed = ours(names(self._git.run(*_OTHERS)))
+            self.suspect(path for path in listed if not listed[path])
+        folders.update(map(os.path.dirname, changed))
+        former, self._folders = self._folders, folders
+        return Scan({self.root, *former, *folders}, ignored, repositories)
 
     def suspect(self, paths: Iterable[str]) -> None:
-        self._unindexed.update(path for path in paths if path.startswith(self._prefix))
+        self.suspects.update(path for path in paths if path.startswith(self._prefix))
 
-    def empty_folders(self) -> list[str]:
-        """Folders without an indexed file, which a revert must not take for the agent's."""
-        listed = self._paths(
-            n for n in names(self._git.run(*_OTHERS, "--directory")) if n[-1] == "/"
-        )
-        return [folder for top in listed for folder, _, files in os.walk(top) if not files]
-
-    def index(self, paths: set[str]) -> None:
-        """Have git vouch for `paths` from now on, if that pays. Read them only after this."""
+    def index(self) -> None:
+        """Have git vouch for the suspects from now on, if that pays. Read them only after this."""
+        paths = self.suspects
         if len(paths) < self._unindexable + _REINDEX_AT:
             return
         survey = Survey([self.root])
@@ -101,37 +123,40 @@ class Scanner:
                 status.st_size <= self._limits.max_file_bytes and os.access(path, os.R_OK)
             ):
                 present.append(path)
-        gone = [path for path in gone if os.path.basename(path) != _PLACEHOLDER]
         self._unindexable = len(paths) - len(present) - len(gone)
         with contextlib.suppress(GitFailed):  # a file changed under git; the next scan tries again
             self._update(gone, "--force-remove")
             self._update(present, "--add", "--remove", "--replace", "--info-only")
-            self._unindexed.difference_update(present, gone)
+            self.suspects.difference_update(present, gone)
+
+    def _walk(
+        self, tops: list[str], ignored: Container[str], is_ours: Callable[[str], bool]
+    ) -> tuple[set[str], bool]:
+        """Return the folders at or below `tops`, and whether a file in them may be new to us."""
+        survey, waiting = Survey([self.root]), list(tops)
+        folders, has_new_files = set(), False
+        for path in waiting:
+            if path not in ignored and survey.is_folder(path) and is_ours(path):
+                folders.add(path)
+                with contextlib.suppress(OSError), os.scandir(path) as entries:
+                    for entry in entries:
+                        if entry.is_dir(follow_symlinks=False):
+                            waiting.append(entry.path)
+                        elif entry.path not in self.suspects and entry.path not in ignored:
+                            has_new_files = True
+        return folders, has_new_files
 
     def _update(self, paths: list[str], *flags: str) -> None:
         if paths:
             lines = (path[len(self._prefix) :].replace(os.sep, "/") for path in paths)
             self._git.run("update-index", *flags, "-z", "--stdin", lines=lines)
 
-    def _enter(self, repositories: list[str]) -> None:
-        """git walks into a nested repository only if the index has a path inside it."""
-        above = self._git.run("rev-parse", "--show-prefix").removesuffix("\n")
-        lines = (f"100644 {_EMPTY_BLOB}\t{above}{name}{_PLACEHOLDER}" for name in repositories)
-        self._git.run("update-index", "--add", "--replace", "-z", "--index-info", lines=lines)
-        for folder in self._paths(repositories):
-            self._include_committed(folder)
+    def _path(self, name: str) -> str:
+        return self._prefix + name.rstrip("/").replace("/", os.sep)
 
-    def _include_committed(self, folder: str) -> None:
-        """A file that its repository tracks is not ignored, whatever the rules say."""
-        listed = names(Git(folder, self._limits.handler_seconds).ask("ls-files", "-z"))
-        for name in listed:
-            # The index is a file of the workspace, so it could name anything.
-            path = os.path.normpath(os.path.join(folder, name))
-            if ".git" not in name.lower().split("/"):
-                self.suspect([path])
 
-    def _paths(self, listed: Iterable[str]) -> list[str]:
-        return [self._prefix + name.rstrip("/").replace("/", os.sep) for name in listed]
+def is_repository(folder: str) -> bool:
+    return os.path.lexists(os.path.join(folder, ".git"))
 
 
 def _outermost_ignored(listed: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from ..base.limits import Limits
 from ..state.changes import Changes, FileChange, Run, Version, run_here
 from .errors import TrackingError
 from .ledger import Ledger
-from .mirror import UNKNOWN, Mirror
+from .mirror import UNKNOWN, Arrival, Mirror
 from .restore import restore
 from .spool import Spool
 from .unified import diff_of
@@ -27,6 +27,7 @@ class Span:
     """A stretch of time: what each path that changed in it was at its start."""
 
     entry: int = 0
+    began: int = 0
     before: dict[str, Version | None] = attrs.Factory(dict)
     shared: set[str] = attrs.Factory(set)
     lost_sight: bool = False
@@ -54,7 +55,7 @@ class Tracker:
             self._entries.callback(self._ledger.close)
             self._mirror = Mirror(self._roots, self._ledger.folder, self._ledger.home, limits)
             stack.callback(self._mirror.close)
-            self._mirror.refresh(ignored_too=True)
+            self._mirror.refresh()
             self._inventory = self._ledger.inventory()
             self._close = weakref.finalize(self, _close_in, os.getpid(), stack.pop_all())
 
@@ -63,10 +64,11 @@ class Tracker:
         with self._working():
             turn = Span(self._ledger.begin())
             try:
-                self._refresh(ignored_too=True)
+                self._refresh()
             except BaseException:
                 self._ledger.end(turn.entry, [])
                 raise
+            turn.began = self._mirror.looked
             self._turns.append(turn)
             return turn
 
@@ -81,7 +83,7 @@ class Tracker:
 
     def so_far(self, span: Span) -> Changes:
         with self._working():
-            self._refresh(ignored_too=False)
+            self._refresh()
             return self._changes(span)
 
     def since_start(self) -> Changes:
@@ -124,7 +126,7 @@ class Tracker:
         self._entries.close()
         self._ledger = Ledger(self._roots)
         self._entries.callback(self._ledger.close)
-        self._mirror.index_again(self._ledger.folder)
+        self._mirror.index_in(self._ledger.folder)
         for turn in self._turns:
             turn.entry, turn.lost_sight = self._ledger.begin(), True
         self._inventory = self._ledger.inventory()
@@ -132,14 +134,14 @@ class Tracker:
     def _finish(self, turn: Span) -> None:
         written = None
         try:
-            self._refresh(ignored_too=False)
+            self._refresh()
             written = list(turn.before)
         finally:
             self._turns.remove(turn)
             self._ledger.end(turn.entry, written)
 
-    def _refresh(self, *, ignored_too: bool) -> None:
-        changed = self._mirror.refresh(ignored_too=ignored_too)
+    def _refresh(self) -> None:
+        changed = self._mirror.refresh()
         seen = self._mirror.seen
         if not self._turns:
             self._session.shared.update(changed)
@@ -147,7 +149,6 @@ class Tracker:
             for path, old in changed.items():
                 span.before.setdefault(path, old)
         for turn in self._turns:
-            turn.shared.update(self._mirror.brought_in)
             if turn.lost_sight:
                 turn.shared.update(turn.before)
             for other in self._ledger.others_during(turn.entry) if changed else ():
@@ -156,6 +157,7 @@ class Tracker:
         for path in changed:  # nobody's work is in a file that is as it was
             if self._session.before[path] == (seen[path].version if path in seen else None):
                 self._session.shared.discard(path)
+                self._mirror.arrivals.pop(path, None)
 
     def _changes(self, span: Span) -> Changes:
         files = []
@@ -171,14 +173,22 @@ class Tracker:
                 new = None
             if old != new:
                 root = next(root for root in roots if path.is_relative_to(root))
-                why_not = self._why_not_revertible(name, old, new)
+                arrival = self._mirror.arrivals.get(name) if new else None
+                if arrival and arrival.looked <= span.began:
+                    arrival = None
+                why_not = self._why_not_revertible(old, new, arrival)
                 old, new = self._copy(old), self._copy(new)
-                shared = name in span.shared
+                shared = name in span.shared or arrival is not None
                 files.append(
                     FileChange(
                         path, root, _name(path, roots[0]), old, new, diff_of, why_not, shared
                     )
                 )
+        # A folder that someone else may have made or removed goes only with a file in it.
+        above = {folder for change in files for folder in change.path.parents} if folders else ()
+        folders = {
+            p: mode for p, mode in folders.items() if p in above or str(p) not in span.shared
+        }
         return Changes(files, cwd=roots[0], folders=folders, undo=_Undo(self), run=self._run)
 
     def _copy(self, version: Version | None) -> Version | None:
@@ -187,14 +197,14 @@ class Tracker:
         return version
 
     def _why_not_revertible(
-        self, path: str, old: Version | None, new: Version | None
+        self, old: Version | None, new: Version | None, arrival: Arrival | None
     ) -> str | None:
         if old is UNKNOWN:
             return "was ignored before, so no copy of it was kept"
         if any(version and not version.content for version in (old, new)):
             limit = self._limits.max_file_bytes
             return f"is unreadable or too large to keep (Limits.max_file_bytes is {limit:,})"
-        if path in self._mirror.only_copies:
+        if arrival and arrival.is_from_ignored:
             return "may be the only copy of an ignored file that was moved"
         return None
 

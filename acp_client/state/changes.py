@@ -121,6 +121,7 @@ class Changes(Sequence[FileChange]):
         self._files = tuple(files)
         self._cwd = cwd
         self._folders = folders or {}
+        self._reverted: set[Path] = set()
         self._undo = undo
         self._run = run
 
@@ -163,8 +164,14 @@ class Changes(Sequence[FileChange]):
 
         def work() -> None:
             files = known if named is None else self._select(named)
-            if files and self._undo:
-                self._undo(files, self._folders, shared)
+            reverted = self._reverted | {change.path for change in files}
+            folders = self._folders
+            if named is not None and not (files and len(reverted) == len(known)):
+                above = {folder for change in files for folder in change.path.parents}
+                folders = {path: mode for path, mode in folders.items() if path in above}
+            if (files or folders) and self._undo:
+                self._undo(files, folders, shared)
+            self._reverted = reverted
 
         return self._run(work)
 

@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import tarfile
 import time
 
 import pytest
@@ -157,6 +158,23 @@ CASES = {
         "echo >p/a.c",
         "p/a.c:a",
     ),
+    "empty folders made": (
+        "echo >a; mkdir p; echo >p/a",
+        "mkdir -p e/f p/g n/m; echo >n/a",
+        "n/a:a",
+    ),
+    "nothing but folders made": ("echo >a", "mkdir -p e/f", ""),
+    "empty folders removed": (
+        "mkdir -p e/f p/g; chmod 700 e; echo >p/a",
+        "rm -r e p; echo >e",
+        "e:a p/a:d",
+    ),
+    "empty folder in the place of a file": ("echo >a", "rm a; mkdir -p a/b", "a:d"),
+    "folder moved and edited": (
+        "mkdir p; echo 1 >p/a; sleep .03",
+        "mv p q; echo 2 >>q/a",
+        "p/a:d q/a:a",
+    ),
     "root removed": ("echo >a", 'rm -r "$PWD"', "a:d"),
 }
 
@@ -258,6 +276,51 @@ def test_every_kind_of_ignore_rule_counts(root, home, track, turn):
     assert kinds(turn(tracker, "cd sub; touch a b c d; mkfifo pipe")) == {"d": "a"}
 
 
+@pytest.mark.parametrize("made", ["before", "in the turn"])
+def test_a_nested_repository_has_only_its_own_ignore_rules(made, track, turn, either_way):
+    nest = "git init -q n; echo b >n/.gitignore; echo c >>n/.git/info/exclude"
+    setup = r"git init -q; printf '*.log\nout\n' >.gitignore; echo x >>.git/info/exclude"
+    tracker = track(f"{setup}; mkdir n; echo >n/old; {nest if made == 'before' else ':'}")
+    script = f"{nest}; mkdir n/out out; touch a.log out/a x n/a.log n/out/a n/x n/b n/c"
+    changes = turn(tracker, script)
+    assert set(kinds(changes)) - {"n/.gitignore"} == {"n/a.log", "n/out/a", "n/x"}
+    assert all(change.revertible for change in changes)
+    assert kinds(turn(tracker, "rm -rf n/.git n/c; echo 1 >n/x; touch n/b.log")) == {"n/x": "m"}
+    assert kinds(turn(tracker, "rm -r n"))["n/out/a"] == "d"
+
+
+def test_a_revert_leaves_the_folders_that_are_not_the_turns(root, track, turn, either_way):
+    tracker = track("echo cache >.gitignore; mkdir emptied; echo >emptied/a")
+    turn(tracker, "rm emptied/a")
+    sh(root, "mkdir mine filled; rmdir emptied")
+    turn(tracker, "mkdir -p emptied new/cache/empty; echo >filled/a").revert()
+    assert set(picture(root)) == {
+        ".gitignore",
+        "mine",
+        "filled",
+        "new",
+        "new/cache",
+        "new/cache/empty",
+    }
+    tracker.since_start().revert(shared=True)
+    assert {"mine", "filled"} <= set(picture(root))
+
+
+def test_empty_folders_go_with_the_last_file_that_is_reverted(root, track, turn):
+    changes = turn(track(), "mkdir e p; touch a p/b")
+    changes.revert("p/b")
+    assert set(picture(root)) == {"a", "e"}
+    changes.revert("a")
+    assert picture(root) == {}
+
+
+def test_no_folder_is_made_or_removed_through_a_link(root, track, turn):
+    changes = turn(track("mkdir -p p/old ../away/new"), "rmdir p/old; mkdir p/new")
+    sh(root, "rm -r p; ln -s ../away p")
+    changes.revert()
+    assert os.listdir(root / "../away") == ["new"]
+
+
 def test_a_root_that_is_itself_ignored_is_tracked(root, track, turn):
     tracker = track("git init -q; echo out >.gitignore; mkdir out b", [root / "out", root / "b"])
     changes = turn(tracker, "echo >out/x; echo >b/y; echo >z")
@@ -278,28 +341,65 @@ def test_a_repository_in_the_place_of_a_file_is_seen(track, turn, either_way):
     assert kinds(changes) == {"a": "d", "a/b": "a"}
 
 
+@pytest.mark.parametrize("edit", [":", "echo more >>$_new"])
 @pytest.mark.parametrize("move", ["../old new", "../old a", "data/old new"])
-def test_a_file_that_was_moved_in_is_deleted_only_on_request(move, root, track, turn):
+def test_a_file_that_was_moved_in_is_deleted_only_on_request(move, edit, root, track, turn):
     tracker = track("""
         echo data >.gitignore; mkdir data; echo 1 >a
-        for old in ../old data/old; do echo precious >$old; touch -t 200101010000 $old; done""")
-    changes = turn(tracker, f"mv {move}")
+        for old in ../old data/old; do echo precious >$old; done; sleep .03""")
+    changes = turn(tracker, f"mv {move}; _new={move.split()[1]}; {edit}")
     for each in (changes, tracker.since_start()):
         with pytest.raises(RevertConflict, match="moved in"):
             each.revert()
     changes.revert(shared=True)
     assert tracker.since_start() == []
+    turn(tracker, "echo 2 >a")
+    assert not tracker.since_start()[0].shared
+
+
+@pytest.mark.parametrize("source", ["../old", ".env"])
+@pytest.mark.parametrize("later", ["mv new newer", "mv new newer; echo 2 >>newer", "echo 2 >new"])
+def test_a_file_that_was_moved_in_is_followed_through_later_turns(source, later, track, turn):
+    tracker = track(f"echo .env >.gitignore; echo precious >{source}; sleep .03")
+    turn(tracker, f"mv {source} new")
+    changes = turn(tracker, later)
+    with pytest.raises(RevertConflict, match="moved"):
+        tracker.since_start().revert()
+    changes.revert()
 
 
 @pytest.mark.parametrize(
-    "script", ["rm .gitignore; echo 2 >>.env", "mv .env env.bak", "mv .env .gitignore"]
+    "script",
+    [
+        "rm .gitignore; echo 2 >>.env",
+        "mv .env env.bak",
+        "mv .env .gitignore",
+        "mv .env env.bak; echo 2 >>env.bak",
+        "sed s/1/2/ .env >env.bak; rm .env",
+    ],
 )
 def test_the_only_copy_of_an_ignored_file_is_never_deleted(script, root, track, turn):
-    changes = turn(track("echo .env >.gitignore; echo 1 >.env; touch -t 200101010000 .env"), script)
+    changes = turn(track("echo .env >.gitignore; echo 1 >.env; sleep .03"), script)
     end = picture(root)
     with pytest.raises(RevertConflict, match="ignored"):
         changes.revert()
     assert picture(root) == end
+
+
+def test_what_a_revert_takes_away_is_kept_for_a_month(root, home, track, turn):
+    tracker = track("echo precious >../old; echo 1 >a")
+    # Nothing tells this file from one that the agent wrote.
+    turn(tracker, "cat ../old >new; rm ../old; echo 2 >a").revert()
+    [archive] = home.rglob("reverted/*.tar")
+    assert stat.S_IMODE(archive.parent.stat().st_mode) == 0o700
+    with tarfile.open(archive) as tar:
+        kept = {f"/{member.name}": tar.extractfile(member).read() for member in tar}
+    assert kept == {str(root / "a"): b"2\n", str(root / "new"): b"precious\n"}
+    os.utime(archive, (0, time.time() - 31 * 86_400))
+    for _ in range(2):
+        turn(tracker, "echo 3 >a").revert()
+    assert not archive.exists()
+    assert len(os.listdir(archive.parent)) == 2
 
 
 def test_the_users_repository_is_neither_touched_nor_obeyed(
