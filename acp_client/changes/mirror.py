@@ -14,6 +14,7 @@ from ..base.paths import real_path
 from ..state.changes import Version
 from . import disk
 from .errors import TrackingError
+from .places import reverted_folder, shared_folder
 from .scanner import Scanner, is_repository
 from .spool import Spool
 
@@ -47,14 +48,14 @@ class Arrival(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, roots: Sequence[str], store: Path, skip: Path, limits: Limits) -> None:
+    def __init__(self, roots: Sequence[str], store: Path, limits: Limits) -> None:
         self.seen: dict[str, Seen] = {}
         self.arrivals: dict[str, Arrival] = {}
         self.looked = 0
         self._roots = roots
         self._limits = limits
         self._limit = limits.max_file_bytes
-        self._skip = os.path.join(skip, "")
+        self._skip = tuple(os.path.join(ours, "") for ours in (shared_folder(), reverted_folder()))
         self._spool = Spool()
         self._recent: set[str] = set()
         self._ignored: dict[str, bool] = {}

@@ -11,4 +11,4 @@ def shared_folder() -> Path:
 
 
 def reverted_folder() -> Path:
-    return shared_folder() / "reverted"
+    return real_path(user_folder("cache") / "reverted")

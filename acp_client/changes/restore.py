@@ -142,8 +142,7 @@ def _write(path: Path, version: Version, like: os.stat_result | None) -> None:
 
 def _archive(files: Sequence[FileChange]) -> None:
     folder, now = reverted_folder(), time.time()
-    for private in (folder.parent, folder):
-        private.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     for old in folder.iterdir():
         with contextlib.suppress(OSError):  # another revert has got there first
             if old.stat().st_mtime < now - _ARCHIVE_SECONDS:

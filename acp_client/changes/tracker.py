@@ -53,7 +53,7 @@ class Tracker:
             self._ledger = Ledger(self._roots)
             self._entries = stack.enter_context(contextlib.ExitStack())
             self._entries.callback(self._ledger.close)
-            self._mirror = Mirror(self._roots, self._ledger.folder, self._ledger.home, limits)
+            self._mirror = Mirror(self._roots, self._ledger.folder, limits)
             stack.callback(self._mirror.close)
             self._mirror.refresh()
             self._inventory = self._ledger.inventory()

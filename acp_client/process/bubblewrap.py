@@ -5,6 +5,7 @@ not the variables, which may hold LD_PRELOAD, and not which `bwrap` is run. It i
 with its parent, since to the kernel that is the thread which started it.
 """
 
+import json
 import os
 import re
 import signal
@@ -15,13 +16,16 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+
+assert sys.platform == "linux"
+# ruff: noqa: E402 - mypy must not read the next imports for another system
 
 from ..base.text import excerpt, printable
 from .listing import MARKER
+from .lookout import Lookout
 from .sandbox import Access, Sandbox, nearest
-
-assert sys.platform == "linux"
 
 _TMP = Path(os.path.realpath("/tmp"))
 _MOST_PLACES = 2000  # bubblewrap takes 9000 arguments, and its time grows with their square
@@ -44,17 +48,27 @@ def start(
     popen: Callable[..., subprocess.Popen[bytes]],
 ) -> subprocess.Popen[bytes]:
     """Return once the sandbox stands, or raise `ValueError` with the reason why it cannot."""
-    program = _find_bwrap(sandbox)
-    options = list(_options(sandbox, argv, cwd, environment))
-    for _ in range(_RETRIES):
-        try:
-            return _run(program, options, argv, environment, popen)
-        except ValueError:
-            # A file or socket that goes away before it is covered makes bubblewrap fail.
-            tried, options = options, list(_options(sandbox, argv, cwd, environment))
-            if options == tried:
-                raise
-    return _run(program, options, argv, environment, popen)
+    program, lookout = _find_bwrap(sandbox), Lookout(sandbox)
+
+    def look() -> list[str]:
+        return list(_options(sandbox, sandbox.layout(lookout.watch), argv, cwd, environment))
+
+    try:
+        options = look()
+        for retries in count():
+            try:
+                process, first_pid = _run(program, options, argv, environment, popen)
+                break
+            except ValueError:
+                # A file or socket that goes away before it is covered makes bubblewrap fail.
+                tried, options = options, look()
+                if options == tried or retries == _RETRIES:
+                    raise
+    except BaseException:
+        lookout.close()
+        raise
+    lookout.guard(first_pid)
+    return process
 
 
 def _run(
@@ -63,24 +77,30 @@ def _run(
     argv: Sequence[str],
     environment: Mapping[str, str],
     popen: Callable[..., subprocess.Popen[bytes]],
-) -> subprocess.Popen[bytes]:
+) -> tuple[subprocess.Popen[bytes], int]:
+    """Return bubblewrap's process, and the pid of the first one inside."""
     ours, theirs = socket.socketpair()
-    with ours, theirs, tempfile.TemporaryFile() as file:
+    with ours, theirs, tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as info:
         # In a file, since any user can read a command line and the variables hold secrets.
         file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
         file.seek(0)
         ours.send(b"\0")
-        passed = (file.fileno(), theirs.fileno())
+        passed = {
+            "--args": file.fileno(),
+            "--block-fd": theirs.fileno(),
+            "--info-fd": info.fileno(),
+        }
         process = popen(
-            [program, "--args", str(passed[0]), "--block-fd", str(passed[1]), "--", *argv],
+            [program, *(str(word) for pair in passed.items() for word in pair), "--", *argv],
             env={MARKER: environment[MARKER]},
-            pass_fds=passed,
+            pass_fds=list(passed.values()),
         )
         theirs.close()
         # It reads our byte when all is set up. If it ends with that unread, the socket is reset.
         with suppress(ConnectionResetError):
             ours.recv(1)
-            return process
+            info.seek(0)
+            return process, json.load(info)["child-pid"]
     output, errors = process.communicate()
     said = excerpt(printable((errors or output).decode(errors="replace")).strip(), 1000)
     if re.search("namespace|uid map|Operation not permitted", said):
@@ -100,9 +120,13 @@ def _find_bwrap(sandbox: Sandbox) -> str:
 
 
 def _options(
-    sandbox: Sandbox, argv: Sequence[str], cwd: str, environment: Mapping[str, str]
+    sandbox: Sandbox,
+    layout: dict[Path, Access],
+    argv: Sequence[str],
+    cwd: str,
+    environment: Mapping[str, str],
 ) -> Iterator[str]:
-    places = {path: access for path, access in sandbox.layout().items() if path.exists()}
+    places = {path: access for path, access in layout.items() if path.exists()}
     if len(places) > _MOST_PLACES:
         raise ValueError(
             f"hide matches {len(places)} places, and the most is {_MOST_PLACES}."

@@ -17,6 +17,7 @@ from pathlib import Path
 import attrs
 
 from ..base.paths import StrPath, real_path
+from ..changes.places import reverted_folder
 from .command import checked_text
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -91,11 +92,12 @@ class Sandbox:
         """Return this sandbox with its patterns applied below `cwd` too."""
         return attrs.evolve(self, folders=(*self.folders, cwd))
 
-    def layout(self) -> dict[Path, Access]:
+    def layout(self, entering: Callable[[str], object] = str) -> dict[Path, Access]:
         """Look at the disk, and return each path at which access changes, outermost first.
 
         A writable folder that lies in another is listed so that it cannot be renamed, which would
-        carry what it holds away from the rule that names it.
+        carry what it holds away from the rule that names it. `entering` is told of each folder that
+        is about to be searched.
         """
         for path in self.state:
             if not os.path.lexists(path):
@@ -119,7 +121,7 @@ class Sandbox:
                     places[control] = Access.READ
                     fixed.append(control)
         for folder, matches in self._patterns:
-            for path in _matching(folder, matches):
+            for path in _matching(folder, matches, entering):
                 if (real := real_path(path)).exists():
                     places[real] = Access.HIDDEN
                     if real != path:
@@ -136,6 +138,40 @@ class Sandbox:
             if access is not Access.HIDDEN or nearest(places, path.parent) is not Access.HIDDEN
         }
 
+    def anchors(self) -> list[Path]:
+        """Return the paths, which need not exist, at or below which something may be hidden."""
+        return [*self._hidden_paths(), *(folder for folder, _ in self._patterns)]
+
+    def hidden_at(self, place: str, entering: Callable[[str], object]) -> Iterator[Path]:
+        """Yield what is to be hidden at or below a path that has just appeared."""
+        below = os.path.join(place, "")
+        found = [path for path in self._hidden_paths() if f"{path}/".startswith(below)]
+        for folder, matches in self._patterns:
+            if (top := os.path.join(folder, "")).startswith(below):
+                found += _matching(folder, matches, entering)
+            elif place.startswith(top):
+                if matches(name := place[len(top) :] + "/" * os.path.isdir(place)):
+                    found.append(Path(place))
+                elif name.endswith("/") and not os.path.islink(place):
+                    found += _matching(folder, matches, entering, name)
+        for path in found:
+            if (real := real_path(path)) != path:
+                self._link_targets[real] = Access.HIDDEN
+            yield real
+
+    def catch_up(self) -> None:
+        """Wait, briefly, until what has appeared so far is hidden from the commands that run."""
+        for wait in list(self.lookouts):
+            wait()
+
+    @cached_property
+    def lookouts(self) -> set[Callable[[], None]]:
+        return set()
+
+    def _hidden_paths(self) -> list[Path]:
+        places = self._named | self._link_targets
+        return [path for path, access in places.items() if access is Access.HIDDEN]
+
     def _access(self, path: StrPath) -> Access:
         real = real_path(path)
         for folder, matches in self._patterns:
@@ -151,6 +187,8 @@ class Sandbox:
     @cached_property
     def _named(self) -> dict[Path, Access]:
         hidden = {path: Access.HIDDEN for path in self.hide if isinstance(path, Path)}
+        if self.hide:  # a hidden file may have been reverted
+            hidden[reverted_folder()] = Access.HIDDEN
         return dict.fromkeys((*self.write, *self.state), Access.WRITE) | hidden
 
     @cached_property
@@ -203,12 +241,15 @@ def _matcher(patterns: list[str]) -> Callable[[str], bool]:
     return matches
 
 
-def _matching(top: Path, matches: Callable[[str], bool]) -> Iterator[Path]:
-    waiting = [""]
+def _matching(
+    top: Path, matches: Callable[[str], bool], entering: Callable[[str], object], start: str = ""
+) -> Iterator[Path]:
+    waiting = [start]
     while waiting:
         prefix = waiting.pop()
+        entering(folder := os.path.join(top, prefix))
         try:
-            with os.scandir(os.path.join(top, prefix)) as listing:
+            with os.scandir(folder) as listing:
                 entries = list(listing)
         except OSError as error:
             if isinstance(error, PermissionError):

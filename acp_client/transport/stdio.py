@@ -57,6 +57,8 @@ else:
                     pass
 
         def write_nowait(self, data: bytes | memoryview) -> int:
+            if self.sandbox is not None:
+                self.sandbox.catch_up()
             return self._stdin.write(data) if self._ending is None else len(data)
 
         async def wait_writable(self) -> None:

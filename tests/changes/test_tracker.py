@@ -557,7 +557,11 @@ def test_a_root_too_large_is_refused(limit, home, track, monkeypatch):
 
 
 def test_the_store_is_no_change_in_a_root_that_holds_it(home, track, turn):
-    assert kinds(turn(track(roots=[home]), "echo >../home/a")) == {"a": "a"}
+    tracker = track(roots=[home])
+    changes = turn(tracker, "echo >../home/a")
+    assert kinds(changes) == {"a": "a"}
+    changes.revert()
+    assert tracker.since_start() == []
 
 
 def test_a_missing_git_is_named(track, monkeypatch):

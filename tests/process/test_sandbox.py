@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from acp_client import AgentNotStarted, Limits, StdioTransport
+from acp_client.changes.places import reverted_folder
 from acp_client.process import seatbelt
 from acp_client.process.sandbox import Sandbox
 from acp_client.process.tree import ProcessTree
@@ -126,6 +127,59 @@ async def test_what_one_command_rearranges_stays_hidden_from_the_next(work):
         await tree.stop()
         assert popen.stdout.read() == b""
     assert os.listdir(work / "../outside") == ["note"]
+
+
+@linux_only
+@pytest.mark.parametrize("writable", [True, False])
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("echo secret >new.pem", "new.pem"),
+        ("echo secret >draft; mv draft .env", ".env"),
+        ("rm sub/.env; echo secret >sub/.env", "sub/.env"),
+        ("mkdir -p p/q; echo secret >p/q/.env", "p/q/.env"),
+        ("mv ../outside moved; mv moved/note moved/.env", "moved/.env"),
+        ("rm -r conf/prod; mkdir conf/prod; echo secret >conf/prod/key", "conf/prod/key"),
+        ("echo secret >target; ln -s target link.pem", "target"),
+        ("mkdir -p ../outside/p/q; echo secret >../outside/p/q/key", "../outside/p/q/key"),
+        ("mkdir ../keys2; echo secret >../keys2/key", "../keys2/key"),
+    ],
+)
+async def test_what_appears_later_is_hidden_from_the_next_message_on(
+    work, writable, change, name, caplog
+):
+    hide = [".env", "*.pem", "./conf/prod/", work.parent / "outside/p/q", f"{work.parent}/k*/key"]
+    sandbox = Sandbox(write=[work][:writable], hide=hide)
+    script = 'while read f; do cat "$f" >/dev/null && echo read || echo refused; done'
+    async with running(["sh", "-c", script], sandbox=sandbox, cwd=work) as agent:
+
+        async def attempt(name):
+            assert agent.write_nowait(f"{name}\n".encode())
+            return await read_line(agent)
+
+        assert await attempt("a.txt") == "read"
+        subprocess.run(["sh", "-ec", f"{change}; echo >plain"], cwd=work, check=True)
+        assert [await attempt(name), await attempt("plain")] == ["refused", "read"]
+    assert (work / name).read_text()
+    assert not caplog.records
+
+
+@linux_only
+async def test_a_command_that_is_sent_nothing_loses_sight_of_a_later_file_too(work):
+    script = "echo ready; until [ -c late.pem ]; do sleep .01; done; cat late.pem a.txt"
+    async with running(["sh", "-c", script], sandbox=Sandbox(hide=["*.pem"]), cwd=work) as agent:
+        await read_line(agent)
+        (work / "late.pem").write_text("secret")
+        assert (await read_to_end(agent))[0] == b"content"
+
+
+@confining
+async def test_what_a_revert_has_archived_is_hidden_too(work, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(work.parent))
+    archive = reverted_folder() / "a.tar"
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    archive.write_text("secret")
+    assert await output(["cat", archive, "a.txt"], Sandbox(hide=[".env"]), work) == "content"
 
 
 @confining
@@ -288,8 +342,12 @@ async def test_windows_refuses_to_start_unconfined(nursery):
 
 def test_the_macos_profile_names_paths_only_as_parameters(work):
     line = seatbelt.command_line(Sandbox(write=[work], hide=["./.env"]), ["agent"], Path("t"))
-    assert line[3:] == ["-DP0=t", f"-DP1={work}", f"-DP2={work / '.env'}", "--", "agent"]
-    assert line[2].endswith('(deny file-read-data file-write* (subpath (param "P2")))')
+    numbers = {path: name for name, _, path in (word[2:].partition("=") for word in line[3:-2])}
+    assert set(numbers) == {"t", str(work), str(work / ".env"), str(reverted_folder())}
+    assert line[-2:] == ["--", "agent"]
+    hidden = numbers[str(work / ".env")]
+    assert f'(deny file-read-data file-write* (subpath (param "{hidden}")))' in line[2]
+    assert str(work) not in line[2]
     assert line[2].count("(") == line[2].count(")")
 
 
