@@ -14,7 +14,7 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -25,6 +25,7 @@ assert sys.platform == "linux"
 from ..base.text import excerpt, printable
 from .listing import MARKER
 from .lookout import Lookout
+from .request import Request
 from .sandbox import Access, Sandbox, nearest
 
 _TMP = Path(os.path.realpath("/tmp"))
@@ -40,24 +41,18 @@ def exit_status(code: int) -> int:
     return _SIGNAL_OF_CODE.get(code, code)
 
 
-def start(
-    sandbox: Sandbox,
-    argv: Sequence[str],
-    cwd: str,
-    environment: Mapping[str, str],
-    popen: Callable[..., subprocess.Popen[bytes]],
-) -> subprocess.Popen[bytes]:
+def start(request: Request, sandbox: Sandbox) -> subprocess.Popen[bytes]:
     """Return once the sandbox stands, or raise `ValueError` with the reason why it cannot."""
     program, lookout = _find_bwrap(sandbox), Lookout(sandbox)
 
     def look() -> list[str]:
-        return list(_options(sandbox, sandbox.layout(lookout.watch), argv, cwd, environment))
+        return list(_options(request, sandbox, sandbox.layout(lookout.watch)))
 
     try:
         options = look()
         for retries in count():
             try:
-                process, first_pid = _run(program, options, argv, environment, popen)
+                process, first_pid = _run(request, program, options)
                 break
             except ValueError:
                 # A file or socket that goes away before it is covered makes bubblewrap fail.
@@ -71,13 +66,7 @@ def start(
     return process
 
 
-def _run(
-    program: str,
-    options: list[str],
-    argv: Sequence[str],
-    environment: Mapping[str, str],
-    popen: Callable[..., subprocess.Popen[bytes]],
-) -> tuple[subprocess.Popen[bytes], int]:
+def _run(request: Request, program: str, options: list[str]) -> tuple[subprocess.Popen[bytes], int]:
     """Return bubblewrap's process, and the pid of the first one inside."""
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as info:
@@ -90,9 +79,14 @@ def _run(
             "--block-fd": theirs.fileno(),
             "--info-fd": info.fileno(),
         }
-        process = popen(
-            [program, *(str(word) for pair in passed.items() for word in pair), "--", *argv],
-            env={MARKER: environment[MARKER]},
+        process = request.popen(
+            [
+                program,
+                *(str(word) for pair in passed.items() for word in pair),
+                "--",
+                *request.argv,
+            ],
+            env={MARKER: request.environment[MARKER]},
             pass_fds=list(passed.values()),
         )
         theirs.close()
@@ -119,13 +113,7 @@ def _find_bwrap(sandbox: Sandbox) -> str:
     )
 
 
-def _options(
-    sandbox: Sandbox,
-    layout: dict[Path, Access],
-    argv: Sequence[str],
-    cwd: str,
-    environment: Mapping[str, str],
-) -> Iterator[str]:
+def _options(request: Request, sandbox: Sandbox, layout: dict[Path, Access]) -> Iterator[str]:
     places = {path: access for path, access in layout.items() if path.exists()}
     if len(places) > _MOST_PLACES:
         raise ValueError(
@@ -141,14 +129,14 @@ def _options(
         yield "--unshare-net"
     yield from ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 
-    variables = dict(environment)
+    cwd, variables = str(request.cwd), dict(request.environment)
     if "TMPDIR" in variables and not sandbox.can_write(variables["TMPDIR"]):
         variables["TMPDIR"] = "/tmp"
     shown = []
     if nearest(places, _TMP) is not Access.WRITE:
         hidden = places.pop(_TMP, None) is Access.HIDDEN or not sandbox.can_read(_TMP)
         yield from ("--tmpfs", str(_TMP))
-        named = [cwd, *argv, *variables.values(), *map(str, (*sandbox.folders, *places))]
+        named = [cwd, *request.argv, *variables.values(), *map(str, (*sandbox.folders, *places))]
         shown = [] if hidden else _entries_of_tmp([*named, sys.prefix, __file__])
         for entry in shown:
             # A mounted link would be a second way to its target, past whatever hides that.

@@ -73,6 +73,16 @@ def shell_argv(line: str) -> list[str]:
     return [find_program("bash") or "/bin/sh", "-c", line]
 
 
+def find_python() -> str | None:
+    """Return the interpreter that we run on. In an editor, `sys.executable` may be the editor."""
+    name = "python{}.{}".format(*sys.version_info)
+    candidates = [os.path.join(top, "bin", name) for top in (sys.exec_prefix, sys.base_exec_prefix)]
+    if os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
+        candidates.insert(0, sys.executable)
+    runnable = (path for path in candidates if os.access(path, os.X_OK))
+    return None if getattr(sys, "frozen", False) else next(runnable, None)
+
+
 def windows_command_line(argv: Sequence[str]) -> str:
     """Quote `argv` for Windows, where cmd.exe wants its line in plain quotes, unescaped."""
     if list(argv[1:-1]) == _CMD_FLAGS and Path(argv[0]).stem.lower() == "cmd":
@@ -81,6 +91,7 @@ def windows_command_line(argv: Sequence[str]) -> str:
 
 
 def places(program: str, cwd: str | None, environment: Mapping[str, str]) -> list[Path]:
+    """Return where the system would look for `program`, in order."""
     folders = [""] if os.path.dirname(program) else os.get_exec_path(environment)
     return [Path(cwd or "", folder, program) for folder in folders]
 

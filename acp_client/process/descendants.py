@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 
 import trio
@@ -24,26 +23,17 @@ _LISTING_SECONDS = 5  # reading the environment of a process that is stuck in th
 class Descendants:
     """The processes in the command's session, those with its marker, and their children.
 
-    A wrapper is bubblewrap. Without `is_unreaped` and `is_running`, the command is an orphan that
-    has only just lost its parent.
+    A wrapper is bubblewrap. As it stands, this serves for a command that has only just lost its
+    parent. The parent itself knows more, and says so in `_is_unreaped` and `_is_running`.
     """
 
-    def __init__(
-        self,
-        pid: int | None,
-        marker: str,
-        *,
-        is_wrapper: bool,
-        is_unreaped: Callable[[], bool] | None = None,
-        is_running: Callable[[], bool] = lambda: False,
-    ) -> None:
+    _is_orphan = True
+
+    def __init__(self, pid: int | None, marker: str, *, is_wrapper: bool) -> None:
         self.session = pid
         """The command's pid, until it may have become someone else's."""
         self._marker = marker
         self._is_wrapper = is_wrapper
-        self._is_orphan = is_unreaped is None
-        self._is_unreaped = is_unreaped or (lambda: False)
-        self._is_running = is_running
         self._known: list[ListedProcess] | None = None
         self._unended = 0
 
@@ -95,6 +85,12 @@ class Descendants:
 
     def survivors(self) -> list[int]:
         return [listed.process.pid for listed in self._known or () if listed.is_alive()]
+
+    def _is_unreaped(self) -> bool:
+        return False
+
+    def _is_running(self) -> bool:
+        return False
 
 
 def _is_in_group(listed: ListedProcess, group: int | None) -> bool:

@@ -14,6 +14,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ from typing import IO
 import attrs
 
 from ..base.limits import Limits
+from .command import find_python
 
 assert sys.platform != "win32"
 
@@ -170,19 +172,12 @@ def release_pipes(holder: socket.socket) -> None:
 def _nameless_file() -> IO[bytes]:
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return open(os.memfd_create("acp-client-guardian"), "r+b", buffering=0)
-    import tempfile
-
     return tempfile.TemporaryFile(buffering=0)
 
 
 def _python_command() -> list[str]:
-    """Return how to run `orphans.py`. In an editor, `sys.executable` may be the editor itself."""
-    name = "python{}.{}".format(*sys.version_info)
-    candidates = [os.path.join(top, "bin", name) for top in (sys.exec_prefix, sys.base_exec_prefix)]
-    if os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
-        candidates.insert(0, sys.executable)
-    python = next((path for path in candidates if os.access(path, os.X_OK)), None)
-    if python is None or getattr(sys, "frozen", False):
+    """Return how to run `orphans.py`."""
+    if (python := find_python()) is None:
         return []
     home = os.path.abspath(os.path.join(__file__, *[os.pardir] * (__name__.count(".") + 1)))
     # The script's folder goes last, since an agent may have written to it.

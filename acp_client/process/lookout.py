@@ -14,15 +14,16 @@ import os
 import select
 import struct
 import sys
-import termios
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from .sandbox import Sandbox
-
 assert sys.platform == "linux"
+# ruff: noqa: E402 - mypy must not read the next imports for another system
+
+from .pipes import unread_bytes
+from .sandbox import Sandbox
 
 _WAIT_SECONDS = 1
 _EVENT = struct.Struct("iIII")  # the watch, what happened, a cookie, and the length of the name
@@ -91,7 +92,7 @@ class Lookout:
     def _catch_up(self) -> None:
         with self._progress:
             if self._finished < math.inf:
-                due = self._begun + bool(self._unread_bytes())
+                due = self._begun + bool(unread_bytes(self._events))
                 self._progress.wait_for(lambda: self._finished >= due, _WAIT_SECONDS)
 
     def _run(self) -> None:
@@ -102,7 +103,7 @@ class Lookout:
             while self._ended not in dict(poll.poll()):
                 with self._progress:
                     self._begun += 1
-                    events = os.read(self._events, self._unread_bytes())
+                    events = os.read(self._events, unread_bytes(self._events))
                 self._watch_the_ways()
                 places = dict.fromkeys(self._places(events))
                 found = {path for at in places for path in self._sandbox.hidden_at(at, self.watch)}
@@ -151,9 +152,6 @@ class Lookout:
                     self._warn(f"it could not be covered: {os.strerror(code)}")
         except (OSError, RuntimeError) as error:
             self._warn(error)
-
-    def _unread_bytes(self) -> int:
-        return int.from_bytes(fcntl.ioctl(self._events, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def _own(self, descriptor: int) -> int:
         if descriptor < 0:

@@ -56,6 +56,9 @@ else:
     import fcntl
     import termios
 
+    def unread_bytes(descriptor: int) -> int:
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+
     class Pipe:
         """A non-blocking pipe. `fd` is -1 once it is closed."""
 
@@ -105,8 +108,7 @@ else:
         def read_waiting(self) -> bytes:
             """Return all that is in the pipe now, and none of what a writer goes on to add."""
             with suppress(OSError, ValueError):
-                count = fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4))
-                return os.read(self.fd, int.from_bytes(count, sys.byteorder))
+                return os.read(self.fd, unread_bytes(self.fd))
             return b""
 
         def wake(self) -> None:

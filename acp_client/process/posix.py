@@ -18,11 +18,14 @@ from ..base.limits import Limits
 from ..base.threads import in_thread
 from . import guardian
 from .descendants import Descendants
-from .spawn import Request, spawn
+from .request import Request
+from .spawn import spawn
 
 
-class PosixCommand:
+class PosixCommand(Descendants):
     """Starts the command, blocking, or raises `AgentNotStarted`."""
+
+    _is_orphan = False
 
     def __init__(self, request: Request, marker: str, limits: Limits) -> None:
         is_wrapper = request.sandbox is not None and sys.platform == "linux"
@@ -39,18 +42,12 @@ class PosixCommand:
         if popen.stdin:
             self._ward.pipes = [pipe for pipe in (popen.stdin, popen.stdout, popen.stderr) if pipe]
         guardian.guard(self._ward)
-        self.tree = Descendants(
-            popen.pid,
-            marker,
-            is_wrapper=is_wrapper,
-            is_unreaped=self._is_unreaped,
-            is_running=lambda: self.returncode() is None,
-        )
+        super().__init__(popen.pid, marker, is_wrapper=is_wrapper)
 
     def returncode(self) -> int | None:
         if self._returncode is None:
             code = _exit_status(self.popen, block=False)
-            if sys.platform == "linux" and self._ward.is_wrapper and code:
+            if sys.platform == "linux" and self._is_wrapper and code:
                 from .bubblewrap import exit_status
 
                 code = exit_status(code)
@@ -61,8 +58,8 @@ class PosixCommand:
         await _wait_for_exit(self.popen)
         if not self._is_unreaped() and not self._is_closed:
             # If its session is empty now, the pid will be given to a stranger some day.
-            await self.tree.refresh()
-            if self.tree.session is None and not self._is_closed:
+            await self.refresh()
+            if self.session is None and not self._is_closed:
                 self._ward.pid = None
                 guardian.guard(self._ward)
 
@@ -81,6 +78,9 @@ class PosixCommand:
     def _is_unreaped(self) -> bool:
         _exit_status(self.popen, block=False)  # notices if the host has reaped it
         return self.popen.returncode is None
+
+    def _is_running(self) -> bool:
+        return self.returncode() is None
 
 
 def _exit_status(popen: subprocess.Popen[bytes], *, block: bool) -> int | None:

@@ -7,9 +7,10 @@ Paths go in as parameters, and so stay text.
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from .request import Request
 from .sandbox import Access, Sandbox
 
 _PROGRAM = "/usr/bin/sandbox-exec"
@@ -41,13 +42,7 @@ def command_line(sandbox: Sandbox, argv: Sequence[str], scratch: Path) -> list[s
     return [_PROGRAM, "-p", "\n".join([_BASE, network, *rules]), *parameters, "--", *argv]
 
 
-def start(
-    sandbox: Sandbox,
-    argv: Sequence[str],
-    cwd: str,
-    environment: Mapping[str, str],
-    popen: Callable[..., subprocess.Popen[bytes]],
-) -> subprocess.Popen[bytes]:
+def start(request: Request, sandbox: Sandbox) -> subprocess.Popen[bytes]:
     """Start the command, or raise `ValueError` with the reason why it cannot be confined."""
     # The temporary folder is the user's own here, and the system clears it.
     scratch = Path(os.path.realpath(tempfile.gettempdir()), "acp-client-sandbox")
@@ -56,4 +51,5 @@ def start(
     trial = subprocess.run([*command, "/usr/bin/true"], capture_output=True, errors="replace")
     if trial.returncode:
         raise ValueError(f"{trial.stderr.strip()}. On macOS, one sandbox cannot start another")
-    return popen([*command, *argv], env={**environment, "TMPDIR": str(scratch)})
+    variables = {**request.environment, "TMPDIR": str(scratch)}
+    return request.popen([*command, *request.argv], env=variables)

@@ -12,8 +12,8 @@ import trio
 from ..base.limits import Limits
 from ..base.threads import in_thread
 from .listing import MARKER
+from .request import Request
 from .sandbox import Sandbox
-from .spawn import Request
 from .stopping import stop
 
 if sys.platform == "win32":
@@ -109,12 +109,11 @@ class ProcessTree:
     async def stop(self, close_input: Callable[[], object] | None = None) -> None:
         """End the whole tree, in bounded time even if cancelled. It can be repeated.
 
-        With `close_input`, the command first gets the chance to exit by itself.
+        With `close_input`, which must `release_pipes`, the command may first exit by itself.
         """
 
         async def ask_to_exit() -> None:
             assert close_input
-            self.release_pipes()
             close_input()
             await self.wait()
 
@@ -125,7 +124,7 @@ class ProcessTree:
                     return
                 asks = close_input and self.returncode is None
                 try:
-                    await stop(self._command.tree, self._limits, ask_to_exit if asks else None)
+                    await stop(self._command, self._limits, ask_to_exit if asks else None)
                 finally:
                     self._stopped = True
                     self._command.close()
@@ -133,7 +132,7 @@ class ProcessTree:
 
 def _discard(command: Command) -> None:
     """Kill a command that has only just started, and that nobody will talk to."""
-    command.tree.signal(force=True)
+    command.signal(force=True)
     for pipe in (command.popen.stdin, command.popen.stdout, command.popen.stderr):
         if pipe:
             pipe.close()

@@ -9,16 +9,17 @@ from ..base.limits import Limits
 from ..base.threads import in_thread
 from ..errors import AgentNotStarted
 from .job_object import CREATE_SUSPENDED, JobObject
-from .spawn import Request, spawn
+from .request import Request
+from .spawn import spawn
 
 
-class WindowsCommand:
+class WindowsCommand(JobObject):
     """Starts the command, blocking, or raises `AgentNotStarted`."""
 
     def __init__(self, request: Request, marker: str, limits: Limits) -> None:
         self.popen = spawn(request, CREATE_SUSPENDED)
         try:
-            self.tree = JobObject(self.popen)
+            super().__init__(self.popen)
         except OSError as error:
             self.popen.kill()
             self.popen.communicate()
@@ -35,6 +36,3 @@ class WindowsCommand:
 
     def release_pipes(self) -> None:
         """Do nothing: nobody else holds them."""
-
-    def close(self) -> None:
-        self.tree.close()

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Protocol
 import trio
 
 from ..errors import NotSupported
+from ..process.command import find_python
 from ..protocol.raw import Raw
 from ..rpc.framing import LineSplitter
 from . import stub
@@ -140,11 +141,10 @@ def _stub_command(sandbox: Sandbox | None) -> list[str]:
             "mcpCapabilities.acp",
         )
 
-    python = sys.executable or ""
     if getattr(sys, "frozen", False) or not os.path.isfile(stub.__file__):
         raise refuse("this program is frozen or zipped")
-    if not os.path.basename(python).lower().startswith(("python", "pypy")):
-        raise refuse(f"sys.executable is {python!r}. Set it to the path of a Python")
+    if (python := find_python()) is None:
+        raise refuse(f"sys.executable is {sys.executable!r}. Set it to the path of a Python")
     for path in (python, os.__file__, stub.__file__):
         if sandbox is not None and not sandbox.can_read(path):
             raise refuse(f"the sandbox hides {path}")
