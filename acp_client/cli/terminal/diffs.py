@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
-from ... import models
+from ...state.tool_reports import diffs_in
 
 _CONTEXT = 3
 _MOST_COMPARED = 1000  # difflib is quadratic
 
 
-def diff_lines(content: Iterable[models.ToolCallContent]) -> Iterator[str]:
-    for item in content:
-        if getattr(item, "type", None) != "diff":
-            continue
-        if isinstance(item, models.Diff):
-            yield f"{item.path}{' (new)' * (item.old_text is None)}"
-            yield from _compare((item.old_text or "").splitlines(), item.new_text.splitlines())
-        elif isinstance(item, models.DiffV2):
-            for change in item.changes:
-                if not isinstance(change, models.Unknown):
-                    yield f"{change.path} ({change.operation})"
-            yield from item.patch.text.splitlines() if item.patch else ()
+def diff_lines(content: Sequence[object]) -> Iterator[str]:
+    for patch, files in groupby(diffs_in(content), lambda file: file.patch):
+        for file in files:
+            yield f"{file.path} ({file.kind})"
+            yield from _compare(file.old_text or "", file.new_text or "")
+        yield from (patch or "").splitlines()
 
 
-def _compare(old: list[str], new: list[str]) -> Iterator[str]:
+def _compare(before: str, after: str) -> Iterator[str]:
+    old, new = before.splitlines(), after.splitlines()
     start = max(0, _shared(old, new) - _CONTEXT)
     old, new = old[start:], new[start:]
     end = max(0, _shared(old[::-1], new[::-1]) - _CONTEXT)
