@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult
@@ -20,6 +21,8 @@ from ..base.timeouts import Activity, parse_ms
 
 if TYPE_CHECKING:
     from ..host.judge import Rule
+
+_Reader = Callable[[str, object], Any]
 
 
 @attrs.frozen
@@ -87,12 +90,8 @@ def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
     """Raise `ValueError` with the cause if the table cannot be used."""
     if not isinstance(table, dict):
         raise ValueError('It must be a table, with a line such as command = ["opencode", "acp"].')
-    readers: dict[str, Callable[[str, object], Any]] = {
-        "command": lambda key, value: _read_command(key, value, folder),
-        "url": _read_url,
-        "headers": _read_table,
-        "env": _read_table,
-        "cwd": lambda key, value: read_path(key, value, folder),
+    others: dict[str, _Reader] = {
+        "cwd": partial(read_path, folder=folder),
         "inherit_env": _read_flag,
         "timeout_ms": read_ms,
         "startup_timeout_ms": read_ms,
@@ -102,17 +101,18 @@ def read_entry(name: str, table: object, folder: Path) -> AgentEntry:
         "fallbacks": _read_list,
         "mode": _read_mode,
         "remote_paths": _read_flag,
-        "state": lambda key, value: _read_folders(key, value, folder),
-        "mcp_servers": lambda key, value: _read_servers(key, value, folder),
+        "state": partial(_read_folders, folder=folder),
+        "mcp_servers": partial(_read_servers, folder=folder),
         "rules": lambda key, value: (),  # read by the caller, which knows their lines
     }
-    return AgentEntry(name, **_read_settings(table, readers))
+    return AgentEntry(name, **_read_settings(table, folder, **others))
 
 
-def _read_settings(
-    table: dict[str, object], readers: Mapping[str, Callable[[str, object], Any]]
-) -> dict[str, Any]:
+def _read_settings(table: dict[str, object], folder: Path, **others: _Reader) -> dict[str, Any]:
     """Read the table of something that is either started here or reached at a URL."""
+    command: _Reader = partial(_read_command, folder=folder)
+    readers = {"command": command, "url": _read_url, "headers": _read_table, "env": _read_table}
+    readers |= others
     if "args" in table:
         raise ValueError('There is no args setting. Write command = ["program", "argument"].')
     for key in table:
@@ -141,13 +141,7 @@ def _read_servers(key: str, value: object, folder: Path) -> tuple[dict[str, obje
 
 
 def _read_server(name: str, table: dict[str, object], folder: Path) -> dict[str, object]:
-    readers: dict[str, Callable[[str, object], Any]] = {
-        "command": lambda key, value: _read_command(key, value, folder),
-        "url": _read_url,
-        "headers": _read_table,
-        "env": _read_table,
-    }
-    settings = _read_settings(table, readers)
+    settings = _read_settings(table, folder)
     named = settings.get("env") or settings.get("headers") or {}
     pairs = [{"name": key, "value": value} for key, value in named.items()]
     if "command" in settings:

@@ -22,7 +22,7 @@ from ...api.options import SessionOptions
 from ...base.limits import MIB, Limits
 from ...base.text import excerpt
 from ...protocol.raw import is_absolute
-from ..base.ending import BadInput, checking_input
+from ..base.ending import BadInput
 from ..flags.settings import Settings
 from ..flags.target import Target
 
@@ -60,8 +60,7 @@ class Job:
 
 def read_jobs(file: IO[bytes], name: str, targets: Sequence[Target]) -> list[Job]:
     """Read each line that is not blank, for a run on each of `targets`."""
-    with checking_input():
-        text = decode(file.read(MAX_BYTES + 1), name, MAX_BYTES)
+    text = decode(file.read(MAX_BYTES + 1), name, MAX_BYTES)
     if re.match(r"\s*(\[|\{\s*[\r\n])", text):
         raise BadInput(
             f"{name} looks like one JSON document, and a batch is JSON Lines. Give each prompt "
