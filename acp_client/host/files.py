@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -36,13 +37,7 @@ _REMOTE_REPLY_BYTES = 16 * MIB - 4 * KIB
 
 _LONGEST_ESCAPE = 6
 _SETTLE_SECONDS = 1
-_CODES: dict[int | None, int] = {
-    errno.EACCES: INVALID_PARAMS,
-    errno.EFBIG: INVALID_PARAMS,
-    errno.EINVAL: INVALID_PARAMS,
-    errno.EISDIR: INVALID_PARAMS,
-    errno.ENOTDIR: INVALID_PARAMS,
-}
+_CALLERS_FAULTS = (errno.EACCES, errno.EFBIG, errno.EINVAL, errno.EISDIR, errno.ENOTDIR)
 
 
 class Files(Protocol):
@@ -68,13 +63,6 @@ class LocalFiles:
 
     def write_text(self, path: Path, text: str, /) -> bool | None:
         return False
-
-
-def _call_editor(method: Callable[..., Any], session_id: str, *args: object) -> Any:
-    wants_session = False
-    with suppress(ValueError):  # a built-in method may have no signature
-        wants_session = "session_id" in inspect.signature(method).parameters
-    return method(*args, session_id=session_id) if wants_session else method(*args)
 
 
 @attrs.define
@@ -179,7 +167,7 @@ class FileService:
             return self._sendable(_lines(text, request.line, request.limit))
 
         try:
-            with self._gate.noting(workspace), self._watched(name):
+            with self._watched(name):
                 path, text = await self._editor_text(workspace, name)
                 content = await self._threads.run(read, path, text)
         except (OSError, UnicodeError) as error:
@@ -241,7 +229,7 @@ class FileService:
                 disk.write_bytes(place, text.encode(), trio.from_thread.check_cancelled)
 
         try:
-            with self._gate.noting(workspace), self._watched(name):
+            with self._watched(name):
                 path = await self._threads.run(check)
             writes = self._writes.setdefault(path, _Writes())
             async with writes.turn:
@@ -265,7 +253,10 @@ class FileService:
         return await self._ask_editor(self._editor.write_text, workspace, path, text) is not False
 
     def _ask_editor(self, method: Any, workspace: Workspace, *args: object) -> Awaitable[Any]:
-        return self._runtime.from_trio(_call_editor, method, workspace.session_id, *args)
+        with suppress(ValueError):  # a built-in method may have no signature
+            if "session_id" in inspect.signature(method).parameters:
+                method = partial(method, session_id=workspace.session_id)
+        return self._runtime.from_trio(method, *args)
 
 
 def _lines(text: str, line: int | None, limit: int | None) -> str:
@@ -283,7 +274,8 @@ def _refusal(
     if missing:
         code, reason = NOT_FOUND, "there is no such file"
     elif isinstance(error, OSError):
-        code, reason = _CODES.get(error.errno, INTERNAL_ERROR), error.strerror or str(error)
+        code = INVALID_PARAMS if error.errno in _CALLERS_FAULTS else INTERNAL_ERROR
+        reason = error.strerror or str(error)
     else:
         code, reason = INVALID_PARAMS, "it is not UTF-8 text"
     return RpcError(code, f"Cannot {verb} {quoted(path)}: {reason}.")

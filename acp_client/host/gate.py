@@ -1,37 +1,34 @@
 """Holds the policy and the sandbox against what the agent does without asking first.
 
 That is its `fs/*` and `terminal/create` requests, and its own account of an edit. Nobody is asked
-here, and all but `Gate.noting` is plain blocking code.
+here. The checks block, and are made on a thread of trio's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import attrs
+import trio
 
 from ..base.text import excerpt
 from ..engine.workspace import Workspace
 from ..errors import INVALID_PARAMS, RpcError
+from ..state.entries import ToolCallState
 from .judge import Action
 from .permissions import Policy, allow_all, deny_all
 from .places import locate
 from .rules import Rules
 from .shell import Command
-from .subject import Call, Subject, subject_of
+from .subject import Subject, subject_of
 from .workspace import quoted
 
 if TYPE_CHECKING:
     from ..process.sandbox import Sandbox
 
-
-class Refused(RpcError):
-    def __init__(self, title: str, kind: str, path: str | None, reason: str) -> None:
-        super().__init__(INVALID_PARAMS, f"{title} is refused: {reason}.")
-        self.entry = title, kind, path
+_DENIED = "a rule of the user's denies it"
 
 
 def follow(policy: Policy | None, subject: Subject) -> tuple[Action | None, Policy | None]:
@@ -42,7 +39,7 @@ def follow(policy: Policy | None, subject: Subject) -> tuple[Action | None, Poli
     return action, policy
 
 
-def would_refuse(policy: Policy, call: Call, workspace: Workspace) -> bool:
+def would_refuse(policy: Policy, call: ToolCallState, workspace: Workspace) -> bool:
     """Say whether `policy` would have refused `call` without asking anybody."""
     action, last = follow(policy, subject_of(call, workspace.cwd, workspace.roots))
     return action == "deny" or (action != "allow" and last in (None, deny_all))
@@ -59,7 +56,7 @@ class Gate:
         kind, roots = "edit" if write else "read", workspace.roots
         action, last = follow(self.policy, Subject(kind, workspace.cwd, roots, [name]))
         if action == "deny":
-            reason = "a rule of the user's denies it"
+            reason = _DENIED
         elif self.sandbox and not (self.sandbox.can_write if write else self.sandbox.can_read)(
             workspace.cwd / name
         ):
@@ -68,7 +65,8 @@ class Gate:
             reason = "what is under .git can run code later, and no rule names it"
         else:
             return
-        raise Refused(f"{'Write' if write else 'Read'} {quoted(name)}", kind, str(real), reason)
+        title = f"{'Write' if write else 'Read'} {quoted(name)}"
+        self._refuse(workspace, title, kind, str(real), reason)
 
     def _is_guarded(self, workspace: Workspace, name: str, action: Action | None) -> bool:
         place = locate(name, workspace.cwd, workspace.roots)
@@ -78,24 +76,16 @@ class Gate:
         return not any(rule.action == "ask" and rule.names_git(place) for rule in rules)
 
     def check_command(
-        self, workspace: Workspace, command: Command, cwd: Path, *, sets_variables: bool
+        self, workspace: Workspace, command: Command, cwd: Path, *, is_whole: bool
     ) -> None:
-        subject = Subject(
-            "execute",
-            cwd,
-            workspace.roots,
-            [str(cwd)],
-            command=command,
-            is_whole=not sets_variables,
-        )
+        roots = workspace.roots
+        subject = Subject("execute", cwd, roots, [str(cwd)], command=command, is_whole=is_whole)
         if follow(self.policy, subject)[0] == "deny":
             line = command if isinstance(command, str) else " ".join(command)
-            raise Refused(f"Run {excerpt(line)}", "execute", None, "a rule of the user's denies it")
+            self._refuse(workspace, f"Run {excerpt(line)}", "execute", None, _DENIED)
 
-    @contextmanager
-    def noting(self, workspace: Workspace) -> Iterator[None]:
-        try:
-            yield
-        except Refused as refused:
-            self.note(workspace.session_id, *refused.entry)
-            raise
+    def _refuse(
+        self, workspace: Workspace, title: str, kind: str, path: str | None, reason: str
+    ) -> NoReturn:
+        trio.from_thread.run_sync(self.note, workspace.session_id, title, kind, path)
+        raise RpcError(INVALID_PARAMS, f"{title} is refused: {reason}.")

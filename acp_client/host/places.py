@@ -114,7 +114,6 @@ def _check(glob: str) -> None:
 
 class PathPatterns:
     def __init__(self, patterns: Sequence[str]) -> None:
-
         lines = [_nfc(line) for line in pattern_lines(patterns)]
         absolute = [line for line in lines if line.startswith("!") or ABSOLUTE.match(line)]
         self._exact = PatternList(lines, math.inf)

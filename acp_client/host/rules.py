@@ -49,13 +49,8 @@ class Rules(OwnPolicy):
     async def _judge_first(
         self, request: PermissionRequest, host: Host, subject: Subject
     ) -> Answer:
-        async def on_a_thread() -> Action | None:
-            # Resolving a link touches the disk, which may be a dead mount.
-            with trio.move_on_after(host.limits.handler_seconds):
-                return await host.threads.run(self.action_for, subject)
-            return "deny"
-
-        return await resolved(self._act(request, host, await host.runtime.on_trio(on_a_thread)))
+        action: Action | None = await host.from_disk(lambda: self.action_for(subject), late="deny")
+        return await resolved(self._act(request, host, action))
 
     def _act(
         self, request: PermissionRequest, host: Host | None, action: Action | None

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import attrs
-import trio
 
 from ..engine.workspace import Workspace
 from ..errors import WatchdogTimeout
@@ -49,11 +48,7 @@ class SearchResult(Generic[T]):
 
 
 async def glob(
-    host: Host,
-    workspace: Workspace,
-    pattern: str,
-    *,
-    max_matches: int = MAX_MATCHES,
+    host: Host, workspace: Workspace, pattern: str, *, max_matches: int = MAX_MATCHES
 ) -> SearchResult[Path]:
     """Find the files that match a glob. One without a slash matches names at any depth."""
     _check_pattern(pattern, "pattern")
@@ -61,9 +56,7 @@ async def glob(
     def find(deadline: float) -> Iterator[Path]:
         return map(Path, _files(workspace, pattern, deadline))
 
-    return await host.runtime.on_trio(
-        _search, find, lambda path: path, workspace, host, max_matches
-    )
+    return await _search(find, lambda path: path, workspace, host, max_matches)
 
 
 async def grep(
@@ -100,9 +93,7 @@ async def grep(
                     start = max(min(found.start() - 100, len(line) - _LONGEST_LINE), 0)
                     yield GrepMatch(Path(path), number, line[start : start + _LONGEST_LINE])
 
-    return await host.runtime.on_trio(
-        _search, find, lambda match: match.path, workspace, host, max_matches
-    )
+    return await _search(find, lambda match: match.path, workspace, host, max_matches)
 
 
 def _check_pattern(pattern: object, name: str) -> None:
@@ -163,8 +154,8 @@ async def _search(
         matches.sort(key=lambda match: path_of(match).parts)
         return SearchResult(matches, truncated, timed_out)
 
-    with trio.move_on_after(limits.handler_seconds):
-        return await host.threads.run(collect)
+    if result := await host.from_disk(collect, late=None):
+        return result
     raise WatchdogTimeout(
         f"The search of {quoted(workspace.cwd)} was given up after {limits.handler_seconds:g} s"
         " (Limits.handler_seconds). One of its folders may be on a mount that does not answer."

@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 
+from ..state.entries import ToolCallState
 from .shell import Command
 
 LONGEST_PATH = 4096
@@ -19,22 +20,6 @@ _TEXT_KEY = re.compile(
     r"(content|(?<!con)text|string|str|diff|patch|source|description|instruction|prompt|query"
     r"|command|cmd)s?$"
 )
-
-
-class Call(Protocol):
-    """A tool call with its updates merged."""
-
-    tool_call_id: str
-    title: str
-    first_title: str
-    name: str | None
-    raw_input: object
-    meta: dict[str, object] | None
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def paths(self) -> list[str]: ...
 
 
 @attrs.frozen
@@ -52,7 +37,7 @@ class Subject:
     """False if `command` is cut short, or comes with variables that may change what it does."""
 
 
-def subject_of(call: Call, cwd: Path | None, roots: Sequence[Path]) -> Subject:
+def subject_of(call: ToolCallState, cwd: Path | None, roots: Sequence[Path]) -> Subject:
     given: dict[str, Any] = call.raw_input if isinstance(call.raw_input, dict) else {}
     command, is_whole = _command(call, given)
     paths = call.paths
@@ -63,7 +48,7 @@ def subject_of(call: Call, cwd: Path | None, roots: Sequence[Path]) -> Subject:
     return Subject(call.kind, cwd, roots, paths, strays, tools, command, is_whole)
 
 
-def _tools(call: Call) -> list[object]:
+def _tools(call: ToolCallState) -> list[object]:
     meta = call.meta or {}
     claude = meta.get("claudeCode")
     gemini, found, _ = call.tool_call_id.rpartition("__")
@@ -77,7 +62,7 @@ def _tools(call: Call) -> list[object]:
     ]
 
 
-def _command(call: Call, given: dict[str, Any]) -> tuple[Command | None, bool]:
+def _command(call: ToolCallState, given: dict[str, Any]) -> tuple[Command | None, bool]:
     command, args = given.get("command") or given.get("cmd"), given.get("args")
     is_whole = not given.get("env")
     if isinstance(command, str) and args:

@@ -154,8 +154,7 @@ class TerminalService:
         begun = False
         try:
             with life.wanted:
-                with self._gate.noting(workspace):
-                    await self._threads.run(_locate, terminal, workspace, self._gate)
+                await self._threads.run(_locate, terminal, workspace, self._gate)
                 begun = True
                 await self._tell_runner(self._runner.start, terminal)
                 life.started.set()
@@ -271,7 +270,7 @@ def _locate(terminal: Terminal, workspace: Workspace, gate: Gate) -> None:
     command, *args = terminal.argv
     is_line = not args and not (os.path.dirname(command) and os.path.isfile(terminal.cwd / command))
     asked = command if is_line else terminal.argv
-    gate.check_command(workspace, asked, terminal.cwd, sets_variables=bool(terminal.env))
+    gate.check_command(workspace, asked, terminal.cwd, is_whole=not terminal.env)
     if is_line:
         terminal.argv = shell_argv(command)
 

@@ -12,14 +12,12 @@ from functools import partial
 from typing import Any
 
 import orjson
-import trio
 
 from .. import models
 from ..base.runtime import resolved
 from ..engine.session import Session
 from ..host.context import Host
 from ..host.gate import follow
-from ..host.judge import Action
 from ..host.permissions import Outcome, PermissionRequest, Policy, decide, runnable
 from ..host.rules import Rules
 from ..host.subject import subject_of
@@ -103,14 +101,9 @@ class Calls:
     async def _is_allowed(self, session: Session, call: ToolCallState) -> bool:
         host, state, workspace = self._host, session.state, session.workspace
         subject = subject_of(call, workspace.cwd, workspace.roots)
-
-        async def judge() -> Action | None:
-            # Resolving a link touches the disk, which may be a dead mount.
-            with trio.move_on_after(host.limits.handler_seconds):
-                return (await host.threads.run(follow, self._policy, subject))[0]
-            return "deny"
-
-        action = await host.runtime.on_trio(judge)
+        action, _ = await host.from_disk(
+            partial(follow, self._policy, subject), late=("deny", None)
+        )
         if action == "deny":
             call.status = "failed"
             state.history.settle_permission(call, allowed=False)
