@@ -19,11 +19,11 @@ from ..process.command import checked_argv, checked_text, environment_for, essen
 from ..process.pipes import Pipe, ThreadPipe
 from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree, signal_name
-from .base import Transport
+from .base import Ending
 from .stderr import Stderr, StderrLines
 
 
-class AgentProcess(Transport):
+class AgentProcess(Ending):
     """Runs `argv` in `cwd`, with `env` laid over our environment or over only its essentials."""
 
     def __init__(
@@ -46,8 +46,6 @@ class AgentProcess(Transport):
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
         self._stderr = Stderr(partial(setattr, self, "stderr_mark"))
-        self.stderr_mark = 0
-        """How many bytes the agent has written to stderr."""
         self._shown_stderr = 0, ""
         self._stdout_ended = trio.Event()
         self._exit_wait = trio.CancelScope()
@@ -132,8 +130,9 @@ class AgentProcess(Transport):
                 with trio.move_on_after(self._limits.drain_seconds):
                     await self._stderr.ended.wait()
                 self._stderr.finish()
-                with trio.move_on_after(self._limits.exit_status_seconds):
-                    await self._stderr.passed_on.wait()
+                if self._stderr.lines is not None:
+                    with trio.move_on_after(self._limits.exit_status_seconds):
+                        await self._stderr.lines.passed_on.wait()
         finally:
             self._stderr.finish()
             for pipe in self._pipes:
@@ -145,13 +144,9 @@ class AgentProcess(Transport):
     ) -> tuple[Pipe | ThreadPipe, Pipe | ThreadPipe]:
         """Take over the two pipes, and return them in the same order."""
 
-    @abstractmethod
     async def _discard_stdout(self) -> None:
-        """Read and drop the agent's output until it ends."""
-
-    @abstractmethod
-    def _end(self, error: ConnectionClosed) -> None:
-        """Have `read_nowait` raise `error` after the output that has been written so far."""
+        """Drop the agent's output from now on."""
+        self._end(ConnectionClosed("The connection was closed."))
 
     async def _drain_stdout(self) -> None:
         await self._stdout_ended.wait()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..base.limits import Limits
+from ..errors import ConnectionClosed
 
 if TYPE_CHECKING:
     from ..process.sandbox import Sandbox
@@ -25,6 +26,7 @@ class Transport(ABC):
     sandbox: "Sandbox | None" = None
     """As it holds for the agent, and so for whatever is done on its behalf."""
     stderr_mark = 0
+    """How many bytes the agent has written to stderr."""
     unresponsive = False
     """Set before `aclose` if the peer never answered, and so need not be given time to leave."""
 
@@ -79,6 +81,28 @@ class Transport(ABC):
     def describe(self) -> str:
         """Say, in printable sentences for an error message, how the other side is doing."""
         return ""
+
+
+class Ending(Transport):
+    """A transport that may learn why it has ended before all of its input has been read."""
+
+    def __init__(self) -> None:
+        self._ending: ConnectionClosed | None = None
+        self._ended = trio.Event()
+
+    async def wait_ended(self) -> None:
+        await self._ended.wait()
+
+    def _end(self, error: ConnectionClosed) -> None:
+        """Have `read_nowait` raise `error` after the input so far. The first cause wins."""
+        if self._ending is None:
+            self._ending = error
+            self._ended.set()
+            self._wake_all()
+
+    @abstractmethod
+    def _wake_all(self) -> None:
+        """End each wait to read or to write."""
 
 
 class Pipes(Transport):

@@ -9,22 +9,20 @@ from collections import deque
 import trio
 
 from ..base.limits import MIB
-from ..errors import ConnectionClosed
-from .base import Transport
+from .base import Ending
 
 
-class BufferedTransport(Transport):
+class BufferedTransport(Ending):
     """Subclasses write `start` and `aclose`, and use `_deliver`, `_end` and `_next_frame`."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._inbox: list[bytes] = []
         self._inbox_bytes = 0
         self._inbox_limit = MIB
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = 0
         self._outbox_limit = MIB
-        self._ending: ConnectionClosed | None = None
-        self._ended = trio.Event()
         self._inbox_changed = trio.lowlevel.ParkingLot()
         self._outbox_changed = trio.lowlevel.ParkingLot()
 
@@ -60,9 +58,6 @@ class BufferedTransport(Transport):
         else:
             await self._outbox_changed.park()
 
-    async def wait_ended(self) -> None:
-        await self._ended.wait()
-
     async def _deliver(self, data: bytes) -> None:
         """Add input, in one piece, first waiting while the inbox is full. Ignored after `_end`."""
         while self._inbox_bytes >= self._inbox_limit and self._ending is None:
@@ -73,14 +68,10 @@ class BufferedTransport(Transport):
             if self._inbox_changed:  # seldom so within a burst, and asking is far cheaper
                 self._inbox_changed.unpark_all()
 
-    def _end(self, error: ConnectionClosed) -> None:
-        """Discard output, and raise `error` once the inbox has been read. The first cause wins."""
-        if self._ending is None:
-            self._ending = error
-            self._ended.set()
-            self._drop_output()
-            self._inbox_changed.unpark_all()
-            self._outbox_changed.unpark_all()
+    def _wake_all(self) -> None:
+        self._drop_output()
+        self._inbox_changed.unpark_all()
+        self._outbox_changed.unpark_all()
 
     def _drop_output(self) -> None:
         self._outbox.clear()

@@ -66,7 +66,7 @@ class Endpoint:
             raise TypeError(f"ssl_context must be an SSLContext, not {type(ssl_context).__name__}.")
         if ssl_context is not None and not self._is_secure:
             raise ValueError(f"ssl_context has no effect on {schemes[0]}://. Use {schemes[1]}://.")
-        self.name = _public_name(given)
+        self.name = str(given.copy_with(userinfo=b"", query=None, fragment=None))
         self._url = given.copy_with(
             scheme="https" if self._is_secure else "http", userinfo=b"", fragment=None
         )
@@ -266,10 +266,6 @@ def _parse(url: str, schemes: tuple[str, str]) -> httpx.URL:
         "TLS, with any special character in a password percent-encoded. It is not shown here, "
         "since it may hold a credential."
     )
-
-
-def _public_name(url: httpx.URL) -> str:
-    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def _url_secrets(url: httpx.URL) -> set[str]:

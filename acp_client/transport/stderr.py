@@ -40,6 +40,12 @@ class StderrLines:
         self._lines: deque[bytes] = deque()
         self._added = self._taken = self._skipped = 0  # each is written on one side only
         self._is_over = False
+        self._arrived = trio.lowlevel.ParkingLot()
+        self.passed_on = trio.Event()
+
+    def start(self, tasks: trio.Nursery) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        tasks.start_soon(self._pass_on)
 
     def add(self, data: bytes) -> None:
         """Empty `data` is the end. Calls must not overlap."""
@@ -54,17 +60,20 @@ class StderrLines:
         if not data:
             self._own_up()
             self._is_over = True
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._arrived.unpark_all, idempotent=True)
 
-    async def pass_on(self, arrival: Callable[[], Awaitable[object]]) -> None:
+    async def _pass_on(self) -> None:
         while not self._is_over or self._lines:
             if not self._lines:
-                await arrival()
+                await self._arrived.park()
                 continue
             try:
                 await self._from_trio(self._call_until_one_waits)
             except Exception:
                 logger.exception("on_stderr failed.")
             await trio.lowlevel.checkpoint()
+        self.passed_on.set()
 
     def _own_up(self) -> None:
         if self._skipped:
@@ -103,19 +112,14 @@ class Stderr:
         self._on_read = on_read
         self._total = 0
         self.ended = trio.Event()
-        self.passed_on = trio.Event()
         self._tail = bytearray()
         self._lock = threading.RLock()
-        self._arrived = trio.Event()
 
     def start(self, pipe: Pipe, tasks: trio.Nursery, tail_bytes: int) -> None:
+        if self.lines is not None:
+            self.lines.start(tasks)
         self._pipe, self._tail_bytes = pipe, tail_bytes
-        self._token = trio.lowlevel.current_trio_token()
         tasks.start_soon(self._read, pipe)
-        if self.lines is None:
-            self.passed_on.set()
-        else:
-            tasks.start_soon(self._pass_on, self.lines)
 
     def catch_up(self) -> None:
         with self._lock:
@@ -167,16 +171,3 @@ class Stderr:
         del self._tail[: -self._tail_bytes]
         if self.lines is not None:
             self.lines.add(data)
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._note_arrival, idempotent=True)
-
-    def _note_arrival(self) -> None:
-        self._arrived.set()
-
-    async def _pass_on(self, lines: StderrLines) -> None:
-        async def arrival() -> None:
-            await self._arrived.wait()
-            self._arrived = trio.Event()
-
-        await lines.pass_on(arrival)
-        self.passed_on.set()

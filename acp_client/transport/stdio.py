@@ -10,7 +10,6 @@ from typing import IO
 
 import trio
 
-from ..errors import ConnectionClosed
 from ..process.pipes import Pipe
 from .agent_process import AgentProcess
 from .base import Pipes
@@ -25,8 +24,6 @@ else:
 
     class StdioTransport(AgentProcess, Pipes):
         """Runs `argv` in `cwd`, with `env` laid over our environment or only its essentials."""
-
-        _ending: ConnectionClosed | None = None
 
         def read_nowait(self) -> bytes:
             if self._ending is None:
@@ -70,24 +67,17 @@ else:
                 except trio.ClosedResourceError:
                     pass
 
-        async def wait_ended(self) -> None:
-            await self._ended.wait()
-
         def _attach(self, stdin: IO[bytes], stdout: IO[bytes]) -> tuple[Pipe, Pipe]:
-            self._ended = trio.Event()
             self._stdin, self._stdout = Pipe(stdin), Pipe(stdout)
             self._token = trio.lowlevel.current_trio_token()
             self.descriptors = self._stdin.fd, self._stdout.fd
             return self._stdin, self._stdout
 
         async def _discard_stdout(self) -> None:
-            self._end(ConnectionClosed("The connection was closed."))
+            await super()._discard_stdout()
             while await self._stdout.receive():
                 pass
 
-        def _end(self, error: ConnectionClosed) -> None:
-            if self._ending is None:
-                self._ending = error
-                self._ended.set()
-                self._stdin.wake()
-                self._stdout.wake()
+        def _wake_all(self) -> None:
+            self._stdin.wake()
+            self._stdout.wake()

@@ -3,7 +3,6 @@
 from typing import IO
 
 from ..base.limits import KIB
-from ..errors import ConnectionClosed
 from ..process.pipes import ThreadPipe
 from .agent_process import AgentProcess
 from .buffered import BufferedTransport
@@ -51,9 +50,3 @@ class ThreadedStdio(AgentProcess, BufferedTransport):
         self._inbox_limit *= 2
         self._inbox_changed.unpark_all()
         await super()._drain_stdout()
-
-    async def _discard_stdout(self) -> None:
-        self._end(ConnectionClosed("The connection was closed."))
-
-    def _end(self, error: ConnectionClosed) -> None:
-        BufferedTransport._end(self, error)

@@ -152,9 +152,7 @@ class Routes:
             self._dropped(lane)
 
     def _lane(self, session_id: str) -> Lane:
-        if session_id not in self._sessions:
-            self._sessions[session_id] = Lane(session_id)
-        return self._sessions[session_id]
+        return self._sessions.setdefault(session_id, Lane(session_id))
 
     def _open(self, session_id: str) -> Lane:
         lane = self._lane(session_id)
@@ -218,14 +216,13 @@ def error_response(post: Post, why: str) -> bytes:
     return dumps({"jsonrpc": "2.0", "id": post.id, "error": error})
 
 
-def cancel_notification(lane: Lane) -> bytes:
-    params = {"sessionId": lane.session_id}
-    return dumps({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
+def notification(lane: Lane, method: str, **params: object) -> bytes:
+    params = {"sessionId": lane.session_id, **params}
+    return dumps({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 def _state_update(lane: Lane, **fields: object) -> bytes:
-    params = {"sessionId": lane.session_id, "update": {"sessionUpdate": "state_update", **fields}}
-    return dumps({"jsonrpc": "2.0", "method": "session/update", "params": params})
+    return notification(lane, "session/update", update={"sessionUpdate": "state_update", **fields})
 
 
 def _ends_turn(post: Post, response: Raw) -> bool:

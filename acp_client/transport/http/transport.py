@@ -21,16 +21,7 @@ from ..endpoint import NETWORK_ERRORS, Pool, chunks_of, read_body
 from ..networked import NetworkTransport, blame_size
 from .events import EventReader
 from .lender import Lender
-from .routes import (
-    PROMPT,
-    Lane,
-    Post,
-    Routes,
-    cancel_notification,
-    error_response,
-    may_matter,
-    parse,
-)
+from .routes import PROMPT, Lane, Post, Routes, error_response, may_matter, notification, parse
 
 logger = logging.getLogger("acp_client")
 
@@ -289,7 +280,7 @@ class HttpTransport(NetworkTransport):
         """Cancel a turn that has a fault. It fails as it ends, so the next gets none of it."""
         if lane.turn_fault is not None and lane.is_in_turn:
             stream = self._open_stream(lane)
-            self._enqueue(cancel_notification(lane))
+            self._enqueue(notification(lane, "session/cancel"))
             with trio.move_on_after(self._limits.cancel_grace_seconds):
                 while lane.turn_fault is not None and not stream.ended.is_set():
                     await self._inbox_changed.park()
