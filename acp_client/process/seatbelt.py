@@ -42,10 +42,14 @@ def command_line(sandbox: Sandbox, argv: Sequence[str], scratch: Path) -> list[s
     return [_PROGRAM, "-p", "\n".join([_BASE, network, *rules]), *parameters, "--", *argv]
 
 
+def scratch_folder() -> Path:
+    """The temporary folder is the user's own here, and the system clears it."""
+    return Path(os.path.realpath(tempfile.gettempdir()), "acp-client-sandbox")
+
+
 def start(request: Request, sandbox: Sandbox) -> subprocess.Popen[bytes]:
     """Start the command, or raise `ValueError` with the reason why it cannot be confined."""
-    # The temporary folder is the user's own here, and the system clears it.
-    scratch = Path(os.path.realpath(tempfile.gettempdir()), "acp-client-sandbox")
+    scratch = scratch_folder()
     scratch.mkdir(0o700, exist_ok=True)
     command = command_line(sandbox, [], scratch)
     trial = subprocess.run([*command, "/usr/bin/true"], capture_output=True, errors="replace")

@@ -14,30 +14,23 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
 
 import trio
 
 from ..errors import NotSupported
 from ..process.command import find_python
+from ..process.sandbox import Sandbox
+from ..process.seatbelt import scratch_folder
 from ..protocol.raw import Raw
 from ..rpc.framing import LineSplitter
 from . import stub
-
-if TYPE_CHECKING:
-    from ..process.sandbox import Sandbox
+from .conversation import Conversation
 
 _LONGEST_FOLDER = 70  # the whole address takes 103 bytes on macOS
 _TOKEN_SECONDS = 10
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
-
-class Receiver(Protocol):
-    """One connection's other end. It is called on trio."""
-
-    def receive(self, lines: list[bytes]) -> None: ...
-
-    def end(self) -> None: ...
+Accept = Callable[[Callable[[bytes], None]], Conversation]
 
 
 class Listener:
@@ -66,9 +59,7 @@ class Listener:
         env = [{"name": stub.TOKEN_VARIABLE, "value": self._token}]
         return {"name": name, "command": program, "args": [*args, self._address], "env": env}
 
-    async def serve(
-        self, accept: Callable[[Callable[[bytes], None]], Receiver], max_line_bytes: int
-    ) -> None:
+    async def serve(self, accept: Accept, max_line_bytes: int) -> None:
         """Give `accept` each connection's way to send, until `close`. Then nothing is left."""
         try:
             with self._scope, trio.socket.from_stdlib_socket(self._socket) as listening:
@@ -96,12 +87,7 @@ class Listener:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _converse(
-        self,
-        stream: trio.SocketStream,
-        accept: Callable[[Callable[[bytes], None]], Receiver],
-        max_line_bytes: int,
-    ) -> None:
+    async def _converse(self, stream: trio.SocketStream, accept: Accept, max_line_bytes: int) -> None:
         outbox, unsent = trio.open_memory_channel[bytes](math.inf)
 
         async def write() -> None:
@@ -171,4 +157,4 @@ def _parents(sandbox: Sandbox | None) -> Iterator[str]:
         if not sandbox or sandbox.can_write(parent) or (is_shown and sandbox.can_read(parent)):
             yield parent
     if sandbox is not None and sys.platform == "darwin":
-        yield os.path.join(os.path.realpath(tempfile.gettempdir()), "acp-client-sandbox")
+        yield str(scratch_folder())
