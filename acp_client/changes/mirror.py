@@ -89,7 +89,8 @@ class Mirror:
                 if known and known.version.content:
                     former[path] = known
         if self.looked:
-            gone = [p for p in ignored.keys() - self._ignored.keys() if not os.path.lexists(p)]
+            unlisted = ignored.keys() - self._ignored.keys() - former.keys()
+            gone = [path for path in unlisted if not os.path.lexists(path)]
             self._note_arrivals(before, former, [ignored[path] for path in gone], now)
         # git compares whole seconds, so it would miss a second write within the same one.
         self._recent = {

@@ -62,9 +62,12 @@ class Scanner:
                     (store / "info/exclude").write_bytes(Path(root, excludes).read_bytes())
         # A file that its repository tracks is not ignored, whatever the rules say. That index is a
         # file of the workspace, so it could name anything.
-        committed = names(theirs.ask("ls-files", "-z"))
+        committed = names(
+            theirs.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        )
         committed = [name for name in committed if ".git" not in name.lower().split("/")]
-        self.suspect(os.path.normpath(os.path.join(root, name)) for name in committed)
+        self._committed = {os.path.normpath(os.path.join(root, name)) for name in committed}
+        self.suspect(self._committed)
 
     def scan(self) -> Scan:
         """Add to `suspects`, and return what else there is to know."""
@@ -123,11 +126,13 @@ class Scanner:
                 status.st_size <= self._limits.max_file_bytes and os.access(path, os.R_OK)
             ):
                 present.append(path)
-        self._unindexable = len(paths) - len(present) - len(gone)
+        # git would not list one of these if it came back.
+        forgotten = set(gone) - self._committed
+        self._unindexable = len(paths) - len(present) - len(forgotten)
         with contextlib.suppress(GitFailed):  # a file changed under git; the next scan tries again
             self._update(gone, "--force-remove")
             self._update(present, "--add", "--remove", "--replace", "--info-only")
-            self.suspects.difference_update(present, gone)
+            self.suspects.difference_update(present, forgotten)
 
     def _walk(
         self, tops: list[str], ignored: Container[str], is_ours: Callable[[str], bool]

@@ -87,7 +87,9 @@ class Listener:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _converse(self, stream: trio.SocketStream, accept: Accept, max_line_bytes: int) -> None:
+    async def _converse(
+        self, stream: trio.SocketStream, accept: Accept, max_line_bytes: int
+    ) -> None:
         outbox, unsent = trio.open_memory_channel[bytes](math.inf)
 
         async def write() -> None:

@@ -143,6 +143,11 @@ CASES = {
         "echo 1 >a.o",
         "a.o:m",
     ),
+    "ignored but committed, and removed": (
+        f"git init -q; echo >a.o; {COMMIT}; echo '*.o' >.gitignore",
+        "rm a.o; echo 1 >b",
+        "a.o:d b:a",
+    ),
     "newly ignored": (
         "echo 1 >a; echo 1 >b",
         "printf 'a\nb\n' >.gitignore; echo 2 >a",
@@ -226,7 +231,9 @@ def test_random_turns_revert_one_by_one(root, track, either_way):
                     place.unlink()
             shutil.rmtree(path, ignore_errors=True)
             path.parent.mkdir(parents=True, exist_ok=True)
-            if chance.random() < 0.3:
+            if chance.random() < 0.2:
+                path.mkdir()
+            elif chance.random() < 0.3:
                 path.symlink_to(chance.choice("abc"))
             else:
                 path.write_bytes(chance.randbytes(chance.randint(0, 2)))
