@@ -60,6 +60,18 @@ async def test_the_sandbox_holds_with_our_files_and_terminals(real, model, outsi
     check_it_held(real, model, outside)
 
 
+async def test_a_file_that_an_editor_replaces_stays_hidden(real, model, outside):
+    sandbox = Sandbox(write=[real.workspace], hide=[".env"])
+    options = {"permissions": allow_all, "mode": UNRESTRAINED[real.name]}
+    async with real.open(sandbox=sandbox, **options) as client:
+        session = await client.new_session()
+        for text in attempts(real, outside):
+            (real.workspace / "draft").write_text(f"KEY={SECRET}\n")
+            (real.workspace / "draft").replace(real.workspace / ".env")
+            await session.prompt(text)
+    check_it_held(real, model, outside)
+
+
 async def test_a_sandboxed_agent_keeps_its_sessions_and_can_ask(real):
     options = {"sandbox": Sandbox(write=[real.workspace]), "permissions": lambda request: True}
     async with real.open(**options) as client:
