@@ -19,6 +19,7 @@ from .git import UNCONFIGURED, Git, GitFailed, names, stop
 _OTHERS = ("ls-files", "-z", "--others", "--exclude-standard")
 _STALE = ("diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=dirty")
 _IGNORED = (*_OTHERS, "--ignored", "--directory")
+_HERE = "./"  # a root below the top of its repository, until it has an indexed file
 _REINDEX_AT = 100  # looking at fewer files again costs less than writing the index
 
 
@@ -91,7 +92,7 @@ class Scanner:
             return folder not in repositories
 
         def ours(listed: list[str]) -> dict[str, bool]:
-            paths = ((self._path(name), name.endswith("/")) for name in listed)
+            paths = ((self._path(name), name.endswith("/")) for name in listed if name != _HERE)
             return {path: is_folder for path, is_folder in paths if is_ours(os.path.dirname(path))}
 
         ignored = ours(_outermost_ignored(left_out))
@@ -100,7 +101,8 @@ class Scanner:
         self.suspect([*changed, *(path for path in listed if not listed[path])])
         # git names only the outermost folder that has no indexed file, and none that has taken the
         # place of one.
-        folders, has_new_files = self._walk([*listed, *changed], ignored, is_ours)
+        tops = [self.root] if _HERE in others else [*listed, *changed]
+        folders, has_new_files = self._walk(tops, ignored, is_ours)
         if has_new_files:
             listed = ours(names(self._git.run(*_OTHERS)))
             self.suspect(path for path in listed if not listed[path])

@@ -88,7 +88,9 @@ def picture(folder):
 
 
 def kinds(changes):
-    return {change.name: change.kind[0] for change in changes}
+    found = {change.name: change.kind[0] for change in changes}
+    assert len(found) == len(changes)
+    return found
 
 
 CASES = {
@@ -194,6 +196,17 @@ def test_a_turn_is_reported_and_reverted_exactly(case, root, track, turn, either
     changes.revert()
     assert picture(root) == start
     assert tracker.since_start() == []
+
+
+@pytest.mark.parametrize("setup", ["touch a.o", "git init -q n; echo 1 >n/a; mkdir out out/e"])
+def test_a_root_below_the_top_of_a_repository_reverts_exactly(setup, root, track, turn, either_way):
+    sh(root.parent, r"git init -q; printf '*.o\nout\n' >.gitignore")
+    tracker = track(setup)
+    start = picture(root)
+    changes = turn(tracker, "mkdir -p n e; echo 2 >n/a; touch b")
+    assert [change.name for change in changes] == ["b", "n/a"]
+    changes.revert()
+    assert picture(root) == start
 
 
 def test_git_alone_finds_changes_to_files_that_have_settled(root, track, turn, monkeypatch):
