@@ -105,7 +105,7 @@ class FileService:
         )
         self._workspace_of = workspace_of
         self._runtime = host.runtime
-        self._threads = host.threads
+        self._on_thread = host.on_thread
         self._limits = host.limits
         self._gate = gate or Gate()
         self._state = state
@@ -169,7 +169,7 @@ class FileService:
         try:
             with self._watched(name):
                 path, text = await self._editor_text(workspace, name)
-                content = await self._threads.run(read, path, text)
+                content = await self._on_thread(read, path, text)
         except (OSError, UnicodeError) as error:
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             if missing and self.missing_reads_empty:
@@ -196,7 +196,7 @@ class FileService:
     async def _editor_text(self, workspace: Workspace, name: str) -> tuple[Path | None, str | None]:
         if self._editor is None:
             return None, None
-        path = await self._threads.run(self._admit, workspace, name, False)
+        path = await self._on_thread(self._admit, workspace, name, False)
         text = await self._ask_editor(self._editor.read_text, workspace, path)
         if text is None or isinstance(text, str):
             return path, text
@@ -230,14 +230,14 @@ class FileService:
 
         try:
             with self._watched(name):
-                path = await self._threads.run(check)
+                path = await self._on_thread(check)
             writes = self._writes.setdefault(path, _Writes())
             async with writes.turn:
                 if number > writes.last:
                     if not await self._editor_wrote(workspace, path, text):
                         with self._watched(name):
                             # The wait lets a cancelled write remove its draft before we close.
-                            await self._threads.run(write, path, settle_seconds=_SETTLE_SECONDS)
+                            await self._on_thread(write, path, settle_seconds=_SETTLE_SECONDS)
                     writes.last = number
         except (OSError, UnicodeError) as error:
             raise _refusal("write", name, error) from None

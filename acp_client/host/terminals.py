@@ -60,7 +60,7 @@ class TerminalService:
         gate: Gate | None = None,
     ) -> None:
         self._gate = gate or Gate()
-        self._runtime, self._limits, self._threads = host.runtime, host.limits, host.threads
+        self._runtime, self._limits, self._on_thread = host.runtime, host.limits, host.on_thread
         self._is_ours = terminals is True
         if terminals is True:
             terminals = LocalTerminals(tasks, host.limits, environment, self._gate.sandbox)
@@ -154,7 +154,7 @@ class TerminalService:
         begun = False
         try:
             with life.wanted:
-                await self._threads.run(_locate, terminal, workspace, self._gate)
+                await self._on_thread(_locate, terminal, workspace, self._gate)
                 begun = True
                 await self._tell_runner(self._runner.start, terminal)
                 life.started.set()
