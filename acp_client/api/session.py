@@ -135,7 +135,7 @@ class Session(SessionView):
             await begin(self._core, call)
             self._core.counterpart.peer.expect_input()
             if call.result is not None:
-                await self._runtime.checkpoint()
+                await self._runtime.give_way()
             while call.result is None:
                 await call.changed.wait()
         finally:

@@ -59,7 +59,7 @@ class Reader(Generic[T]):
 
 
 class _Feed(Reader[T]):
-    _entered = _has_asked = False
+    _entered = False
     _USE: str
 
     def __init__(self, core: session.Session) -> None:
@@ -74,16 +74,20 @@ class _Feed(Reader[T]):
 
     @at_home
     async def _fill(self) -> None:
+        await self._await_news()
+        self._take()
+
+    async def _await_news(self) -> None:
         backlog = self._backlog
-        if self._has_asked:
-            self._has_asked = False
-            self._core.counterpart.peer.expect_input()
         if backlog.gathered or backlog.ended:
-            await self._runtime.checkpoint()
+            await self._runtime.give_way()
         elif not self._entered:
             raise RuntimeError(f"Read it inside its block: `with {self._USE}:`.")
         while not (backlog.gathered or backlog.ended):
             await backlog.wait()
+
+    def _take(self) -> None:
+        backlog = self._backlog
         backlog.take()
         if backlog.error is None:
             self._is_over = backlog.ended
@@ -108,6 +112,7 @@ class Turn(_Feed["SessionUpdate"]):
     """A turn's updates. Entering the block sends the prompt, and leaving it early cancels."""
 
     _USE = "session.stream(...) as turn"
+    _has_asked = False
 
     def __init__(self, core: session.Session, call: turn.Turn) -> None:
         super().__init__(core)
@@ -151,15 +156,18 @@ class Turn(_Feed["SessionUpdate"]):
         is_plain = len(prompt.params) == 1 and prompt.size < _SURELY_SENDABLE
         return is_plain and not (self._entered or core.turn or core.closed or core.stuck)
 
-    async def _fill_ahead(self) -> None:
-        """Wait for the first news. Nobody has asked yet, so take it only if the turn is over."""
-        backlog, self._has_asked = self._backlog, False
-        self._core.counterpart.peer.expect_input()
-        while not (backlog.gathered or backlog.ended):
-            await backlog.wait()
-        if backlog.ended and backlog.error is None:
-            backlog.take()
-            self._is_over = True
+    async def _enter_ahead(self) -> None:
+        """Enter, and wait for news. Nobody has asked for it, so take it only if that is all."""
+        await self.__aenter__()
+        await self._await_news()
+        if self._backlog.ended:
+            self._take()
+
+    async def _await_news(self) -> None:
+        if self._has_asked:
+            self._has_asked = False
+            self._core.counterpart.peer.expect_input()
+        await super()._await_news()
 
     @leaves
     async def _leave(self) -> None:

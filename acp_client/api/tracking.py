@@ -208,19 +208,7 @@ class TrackedTurn(stream.Turn):
         await super().__aexit__(*exc_info)
         await self._tracking.wait_for(self._call, shielded=True)
 
-    def _can_begin_at_once(self) -> bool:
-        return False  # that shortcut may end the updates without `_fill`
-
-    @at_home
-    async def _fill(self) -> None:
-        backlog = self._backlog
-        while self._entered and not (backlog.gathered or backlog.ended):
-            await backlog.wait()
-        if backlog.ended:
+    async def _await_news(self) -> None:
+        await super()._await_news()
+        if self._backlog.ended:
             await self._tracking.wait_for(self._call)
-            await super()._fill()
-        elif self._entered:
-            backlog.take()
-            await self._runtime.checkpoint()
-        else:
-            await super()._fill()  # which says how to use it

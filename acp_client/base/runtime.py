@@ -100,11 +100,11 @@ class Runtime(ABC):
         return work()
 
     def is_home(self) -> bool:
-        """Say whether the caller is on this loop."""
+        """Say whether the caller may simply call the engine."""
         return True
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
-        """Run `work` on this loop, for a caller that is not."""
+        """Run `work` on this loop, for a caller that may not."""
         return work()
 
     def pass_interrupt_on(self, error: BaseException) -> None:  # noqa: B027
@@ -115,6 +115,9 @@ class Runtime(ABC):
 
     async def checkpoint(self) -> None:  # noqa: B027
         """Let the user's other tasks run."""
+
+    async def give_way(self) -> None:  # noqa: B027
+        """A checkpoint that is there for fairness alone, and so need not happen every time."""
 
     async def check_cancelled(self) -> None:  # noqa: B027
         """Raise if the caller has been cancelled already, and so should start nothing."""

@@ -8,19 +8,22 @@ of asyncio's, which end with their loop.
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
 import threading
 import time
+import types
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..base.runtime import Callback, Handle, Work, resolved
 from . import scheduler
-from .job import cross
+from .interrupts import ctrl_c_lands_here, uninterrupted
+from .job import Crossing
 from .trio_thread import OffTrio
 
 T = TypeVar("T")
@@ -28,13 +31,14 @@ T = TypeVar("T")
 _running_loop = asyncio.get_running_loop
 
 _HOST_LOOK_SECONDS = 0.05  # a loop tells nobody when it stops
+_HOST_STALL_SECONDS = 30
+_FAIR_SECONDS = 0.0005  # a round of the loop costs a tenth of a short turn
 
 
 class _Waiter(scheduler.Waiter):
     __slots__ = ("_futures", "_runtime")
 
     def __init__(self, runtime: AsyncioRuntime) -> None:
-        self.parked = []
         self._runtime = runtime
         self._futures: list[asyncio.Future[None]] = []
 
@@ -48,7 +52,7 @@ class _Waiter(scheduler.Waiter):
         return future
 
     def wake(self) -> None:
-        if self.parked:
+        if self:
             super().wake()
         if futures := self._futures:
             self._futures = []
@@ -111,6 +115,7 @@ class AsyncioRuntime(OffTrio):
     def __init__(self) -> None:
         super().__init__()
         self.waiter = partial(_Waiter, self)
+        self._gave_way_at = -math.inf
         self._moving = threading.Lock()
         self._mail: deque[Callback] = deque()
         self._timers: set[_Timer] = set()
@@ -153,7 +158,7 @@ class AsyncioRuntime(OffTrio):
     def post(self, callback: Callback) -> None:
         self._mail.append(callback)
         with suppress(RuntimeError):  # The loop has closed, and the mail waits for the next.
-            self._loop.call_soon_threadsafe(self._read_mail)
+            self._loop.call_soon_threadsafe(self._enter, self._read_mail)
 
     def post_at_exit(self, callback: Callback) -> None:
         self.post(callback) if self._loop.is_running() else callback()
@@ -162,21 +167,23 @@ class AsyncioRuntime(OffTrio):
         loop = self._loop
         if callback is not None:
             self._watched[fd, writing] = callback
-            (loop.add_writer if writing else loop.add_reader)(fd, callback)
+            (loop.add_writer if writing else loop.add_reader)(fd, self._enter, callback)
         elif self._watched.pop((fd, writing), None) and not loop.is_closed():
             (loop.remove_writer if writing else loop.remove_reader)(fd)
 
     def is_home(self) -> bool:
-        return _running_loop() is self._loop and not self.inherited
+        return self._is_our_loop() and not ctrl_c_lands_here()
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()
-        return work() if self._move_in() else self._visit(work)
+        if self._is_our_loop() or self._move_in():
+            return self._stepped(work())
+        return self._visit(work)
 
     def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: object) -> Any:
             if self.in_own_task:
-                return cross(self, self, partial(self._call, handler, args))
+                return Crossing(self, self, partial(self._call, handler, args)).outcome()
             return handler(*args)
 
         return call
@@ -194,21 +201,61 @@ class AsyncioRuntime(OffTrio):
         if not self.in_own_task:
             await asyncio.sleep(0)
 
+    async def give_way(self) -> None:
+        if self.now() > self._gave_way_at + _FAIR_SECONDS:
+            await self.checkpoint()
+            self._gave_way_at = self.now()
+
     async def _visit(self, work: Work[T]) -> T:
         timer: Handle
 
+        async def claim() -> T | None:
+            return await work() if unclaimed.pop(None, False) else None
+
         def look() -> None:
             nonlocal timer
-            if not self._move_in():
+            if self.now() > give_up_at and unclaimed.pop(None, False):
+                job.fail(
+                    RuntimeError(
+                        f"The client's event loop has been blocked for {_HOST_STALL_SECONDS} s, so "
+                        "this call was not made. If that loop is waiting for this thread, have it "
+                        "await the thread, as with asyncio.to_thread, or use acp_client.sync."
+                    )
+                )
+            elif not self._move_in():
                 timer = guest.call_at(self.now() + _HOST_LOOK_SECONDS, look)
 
+        unclaimed, give_up_at = {None: True}, self.now() + _HOST_STALL_SECONDS
         guest = type(self)()
         guest._move_in()
         timer = guest.call_at(self.now() + _HOST_LOOK_SECONDS, look)
+        job: Crossing[Any] = Crossing(guest, self, claim, own=True)
         try:
-            return await cross(guest, self, work, own=True)
+            return cast(T, await job.outcome())
         finally:
             timer.cancel()
+
+    def _is_our_loop(self) -> bool:
+        return _running_loop() is self._loop and not self.inherited
+
+    def _enter(self, work: Callable[[], T]) -> T:
+        """Every call into the engine passes here, unless `asyncio.run` is catching Ctrl-C."""
+        return uninterrupted(self.pass_interrupt_on, work)
+
+    @types.coroutine
+    def _stepped(self, coroutine: Any) -> Generator[object, None, Any]:
+        """Await `coroutine`, with each of its steps as one call into the engine."""
+        step = resume = partial(coroutine.send, None)
+        while True:
+            try:
+                awaited = self._enter(step)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                yield awaited
+                step = resume
+            except BaseException as error:
+                step = partial(coroutine.throw, error)
 
     def _step(self, task: scheduler.Task) -> None:
         hooks = sys.get_asyncgen_hooks()
@@ -234,13 +281,13 @@ class AsyncioRuntime(OffTrio):
         for timer in self._timers:
             timer.handle.cancel()
             self._arm(timer)
-        self._read_mail()
+        self._enter(self._read_mail)
         return True
 
     def _arm(self, timer: _Timer) -> None:
         # uvloop's own time is cached and rounded, so it is given only the delay.
-        timer.handle = self._loop.call_later(timer.when - self.now(), timer.ring)
+        timer.handle = self._loop.call_later(timer.when - self.now(), self._enter, timer.ring)
 
     def _read_mail(self) -> None:
-        for _ in range(len(self._mail) if self.is_home() else 0):  # a loop that we left may run on
+        for _ in range(len(self._mail) if self._is_our_loop() else 0):  # one that we left runs on
             self._mail.popleft()()

@@ -149,9 +149,9 @@ class Driver:
             finally:
                 self._is_entered = False
 
-    def _read_if_quick(self) -> bool:
-        linger = self._linger
-        return linger is not None and not self._peer.flow.lagging and linger.until(self._read_once)
+    def _read_if_quick(self) -> None:
+        if self._linger is not None and not self._peer.flow.lagging:
+            self._linger.until(self._read_once)
 
     def _read(self) -> None:
         flow, incoming = self._peer.flow, self._peer.incoming

@@ -54,8 +54,12 @@ class Job(Generic[T]):
         try:
             self._task = self._spawn(self._run, self._context, self._end)
         except Exception as error:  # the loop could not be made, for lack of descriptors perhaps
-            self.error = error
-            self._end()
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        """End a job whose work will never begin."""
+        self.error = error
+        self._end()
 
     def _cancel(self) -> None:
         if self._task is not None:
@@ -90,19 +94,31 @@ class AwaitedJob(Job[T]):
             self._running.acquire(True, _SIGNAL_CHECK_SECONDS)
 
 
-async def cross(
-    here: Runtime, there: Runtime, work: Work[T], patience: float = math.inf, own: bool = False
-) -> T:
-    """Run `work` on another loop. If cancelled, give it `patience` seconds to end there too."""
-    waiter = here.waiter()
-    job = Job(there, work, lambda: here.post(waiter.wake), own)
-    job.start()
-    try:
-        while not job.ended:
-            await waiter.wait()
-    except here.Cancelled:
-        job.cancel()
-        if patience:
-            await here.wait_shielded(waiter, lambda: job.ended, here.now() + patience)
-        raise
-    return job.result()
+class Crossing(Job[T]):
+    """A job for a task of another loop. Cancelled, that gives it `patience` seconds to end."""
+
+    def __init__(
+        self,
+        here: Runtime,
+        there: Runtime,
+        work: Work[T],
+        patience: float = math.inf,
+        own: bool = False,
+    ) -> None:
+        self._here, self._patience = here, patience
+        self._waiter = waiter = here.waiter()
+        super().__init__(there, work, lambda: here.post(waiter.wake), own)
+
+    async def outcome(self) -> T:
+        here = self._here
+        self.start()
+        try:
+            while not self.ended:
+                await self._waiter.wait()
+        except here.Cancelled:
+            self.cancel()
+            if self._patience:
+                until = here.now() + self._patience
+                await here.wait_shielded(self._waiter, lambda: self.ended, until)
+            raise
+        return self.result()

@@ -2,7 +2,7 @@
 
 Sending takes no lock, so it is safe in a signal handler and wherever Ctrl-C cuts it short. Whoever
 holds the baton runs the loop, and looks at the mail once more after letting go of it. So a sender
-who sees the baton held need only wake the loop, and one who sees it free starts a thread.
+who sees the baton held need only wake the loop, and one who sees it free finds it a thread.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ class MailboxLoop(ABC):
 
     def __init__(self) -> None:
         self._mail: SimpleQueue[Callback] = SimpleQueue()
-        self._baton = threading.Lock()
-        self._holder: int | None = None
+        self._baton: dict[None, int] = {}
+        """Its holder. Unlike with a lock, taking it and saying who has it are one step."""
         self._reports: list[Callback] = []
         """Kept back until the loop sleeps or has ended, so the last caller finds nothing left."""
         self._leaving: threading.Thread | None = None
@@ -31,13 +31,10 @@ class MailboxLoop(ABC):
         self.nudge()
 
     def nudge(self) -> None:
-        if self._baton.locked():
-            self._wake()
-        else:
-            threading.Thread(target=self._take_over, name=self.thread_name, daemon=True).start()
+        self._wake() if self._baton else self._find_leader()
 
     def is_this_thread(self) -> bool:
-        return self._holder == threading.get_ident()
+        return self._baton.get(None) == threading.get_ident()
 
     def see_out(self) -> None:
         """Join the last thread, if it has run out of work."""
@@ -52,16 +49,23 @@ class MailboxLoop(ABC):
     def _run(self) -> bool:
         """Run the loop until it has no work. Return False if another thread took it over."""
 
+    def _find_leader(self) -> None:
+        threading.Thread(target=self._take_over, name=self.thread_name, daemon=True).start()
+
+    def _take_baton(self) -> bool:
+        me = threading.get_ident()
+        return self._baton.setdefault(None, me) == me
+
     def _take_over(self) -> None:
-        if self._baton.acquire(blocking=False):
+        if self._take_baton():
             self._lead()
 
     def _lead(self) -> None:
-        self._holder, self._leaving = threading.get_ident(), None
+        self._leaving = None
         if self._run():
             reports, self._reports = self._reports, []
-            self._holder, self._leaving = None, threading.current_thread()
-            self._baton.release()
+            self._leaving = threading.current_thread()
+            self._baton.clear()
             for report in reports:
                 report()
             if not self._mail.empty():

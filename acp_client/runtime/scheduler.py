@@ -14,11 +14,10 @@ class Cancelled(BaseException):
     """Thrown once into a task that is cancelled."""
 
 
-class Waiter:
-    __slots__ = ("parked",)
+class Waiter(list["Task"]):
+    """The tasks that are parked at it. As a list, it is made with no Python code."""
 
-    def __init__(self) -> None:
-        self.parked: list[Task] = []
+    __slots__ = ()
 
     def __await__(self) -> Generator[Self, None, None]:
         yield self
@@ -27,10 +26,10 @@ class Waiter:
         return self
 
     def wake(self) -> None:
-        if tasks := self.parked:
-            self.parked = []
-            for task in tasks:
+        if self:
+            for task in self:
                 task.resume()
+            self.clear()
 
 
 class Task:
@@ -60,7 +59,7 @@ class Task:
         """It takes effect where the task waits, so one that has not begun gets to begin."""
         self._cancelled = True
         if self._parked_at is not None:
-            self._parked_at.parked.remove(self)
+            self._parked_at.remove(self)
             self.resume()
 
     def step(self) -> None:
@@ -82,4 +81,4 @@ class Task:
             self._done()
         else:
             self._parked_at = waiter
-            waiter.parked.append(self)
+            waiter.append(self)

@@ -55,7 +55,7 @@ class TrioRuntime(Runtime):
     Cancelled = trio.Cancelled
     now = staticmethod(trio.current_time)
     waiter = TrioWaiter
-    checkpoint = staticmethod(trio.lowlevel.checkpoint)
+    checkpoint = give_way = staticmethod(trio.lowlevel.checkpoint)
     check_cancelled = staticmethod(trio.lowlevel.checkpoint_if_cancelled)
     _token: trio.lowlevel.TrioToken | None = None
 

@@ -12,12 +12,13 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import trio
 
 from ..base.runtime import Callback, Handle, Runtime, Work, resolved
 from ..errors import ConnectionClosed
-from .job import Job, cross
+from .job import Crossing, Job
 from .mailbox import MailboxLoop
 from .trio_runtime import TrioRuntime, TrioWaiter
 
@@ -62,7 +63,7 @@ class TrioThread(MailboxLoop, TrioRuntime):
                 task.cancel()
 
         self.is_exiting = self._is_stopping = True
-        if self._baton.locked() and (thread := self._thread) is not None:
+        if self._baton and (thread := self._thread) is not None:
             self.post(cancel)
             thread.join()
         self._is_stopping = False
@@ -91,6 +92,7 @@ class TrioThread(MailboxLoop, TrioRuntime):
 
 
 _thread = TrioThread()
+_loops: WeakSet[OffTrio] = WeakSet()
 
 
 def trio_thread() -> TrioThread:
@@ -101,11 +103,8 @@ class OffTrio(Runtime):
     """A loop that leaves to the trio thread what is written for trio."""
 
     def __init__(self) -> None:
-        self._pid, self._first_thread = os.getpid(), _thread
-
-    @property
-    def inherited(self) -> bool:  # type: ignore[override]
-        return self._first_thread is not _thread
+        self._pid, self.inherited = os.getpid(), False
+        _loops.add(self)
 
     @property
     def is_exiting(self) -> bool:  # type: ignore[override]
@@ -133,13 +132,13 @@ class OffTrio(Runtime):
         self.post(callback)
 
     def on_trio(self, work: Callable[..., Awaitable[T]], /, *args: object) -> Awaitable[T]:
-        return cross(self, _thread, partial(work, *args))
+        return Crossing(self, _thread, partial(work, *args)).outcome()
 
     def from_trio(
         self, handler: Callable[..., Any], /, *args: object, settle_seconds: float = 0
     ) -> Awaitable[Any]:
         work = partial(self._call, handler, args, settle_seconds)
-        return cross(_thread, self, work, settle_seconds)
+        return Crossing(_thread, self, work, settle_seconds).outcome()
 
     def see_threads_out(self) -> None:
         _thread.see_out()
@@ -153,6 +152,8 @@ class OffTrio(Runtime):
 def _forget_the_parents_thread() -> None:
     global _thread
     _thread = TrioThread()
+    for loop in _loops:
+        loop.inherited = True
 
 
 atexit.register(lambda: _thread.stop_everything())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from ..api import client, connection, prompting, session, stream, unstable
 from ..runtime.job import AwaitedJob
 from ..state.result import TurnResult
-from .facade import Closable, Facade, Reader, blocking, iterating, reading
+from .facade import Closable, Facade, Reader, Viewing, blocking, iterating, reading
 from .submitting import submitting
 
 if TYPE_CHECKING:
@@ -29,16 +29,12 @@ class Turn(Reader["SessionUpdate"]):
         # for it: that halves the cost of a short turn. If another thread gets in between, the
         # first read waits or raises instead.
         try:
-            self._first = AwaitedJob(self._loop, self._begin)
-            self._first.start()
+            self._first = AwaitedJob(self._loop, self._inner._enter_ahead)
+            self._loop.begin(self._first)
         except BaseException:
             self.__exit__()
             raise
         return self
-
-    async def _begin(self) -> None:
-        await self._inner.__aenter__()
-        await self._inner._fill_ahead()
 
     def _fetch(self) -> None:
         if (first := self._first) is None or not self._loop.can_block() or self._loop.inherited:
@@ -69,13 +65,13 @@ class Events(Reader["Event"]):
     """A snapshot of a session's state, and then each change to it while the block is open."""
 
 
-class QueuedPrompt(Facade, prompting.QueuedPromptView):
+class QueuedPrompt(Viewing, prompting.QueuedPromptView):
     """A prompt that waits behind the running turn."""
 
     withdraw = blocking(prompting.QueuedPrompt.withdraw)
 
 
-class Session(Facade, session.SessionView):
+class Session(Viewing, session.SessionView):
     """Made by `new_session`, `load_session` and `resume_session`."""
 
     stream = reading(session.Session.stream, Turn)

@@ -24,7 +24,7 @@ F = TypeVar("F", bound="Facade")
 
 
 class Facade:
-    """Holds one awaited object. What never waits is inherited, and reads that object's fields."""
+    """Holds one awaited object."""
 
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -38,6 +38,10 @@ class Facade:
         """Return the one facade of `inner`."""
         facade: Self = vars(inner).setdefault("_facade", cls(inner))
         return facade
+
+
+class Viewing(Facade):
+    """For one that inherits what never waits, which then reads the awaited object's fields."""
 
     if not TYPE_CHECKING:
 
@@ -99,8 +103,8 @@ class Reader(Facade, Generic[T]):
     _inner: stream.Reader[T]
 
     def __init__(self, inner: stream.Reader[T]) -> None:
-        super().__init__(inner)
-        self._batch = inner._taken
+        self._inner, self._batch = inner, inner._taken
+        self._loop = inner._runtime  # type: ignore[assignment]
 
     def __enter__(self) -> Self:
         try:
@@ -140,7 +144,7 @@ class Reader(Facade, Generic[T]):
         self._loop.block(self._inner._fill)
 
 
-class Closable(Facade):
+class Closable(Viewing):
     def close(self) -> None:
         """Reject what is pending, and stop what was started. It can be repeated."""
         leave(self._loop, self._inner.aclose)

@@ -6,7 +6,7 @@ from .. import pool
 from ..pool.pool import PoolView
 from ..pool.session import PooledSessionView
 from .client import Client, Session, Turn
-from .facade import Closable, Facade, Reader, blocking, entering, reading
+from .facade import Closable, Reader, Viewing, blocking, entering, reading
 from .submitting import submitting
 
 
@@ -14,7 +14,7 @@ class Outcomes(Reader[pool.Outcome]):
     """The outcomes of `map`, as they come. Leaving the block early cancels what is running."""
 
 
-class PooledSession(Facade, PooledSessionView):
+class PooledSession(Viewing, PooledSessionView):
     """Made by `pool.new_session`. After its agent is replaced, the next use resumes or loads it."""
 
     lease = entering(pool.PooledSession.lease, Session._of)

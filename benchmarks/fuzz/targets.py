@@ -150,6 +150,7 @@ def recording(path: Path) -> None:
     except RecordingError as error:
         check_message(error)
     lines = path.read_bytes().split(b"\n")
+    path.unlink()
     recorder = Recorder(path)
     recorder.write("in", [line + b"\n" for line in lines])
     recorder.close()

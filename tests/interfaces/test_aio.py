@@ -2,8 +2,10 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -267,6 +269,46 @@ async def test_another_threads_loop_may_call_in(lean):
     async with aio.open_client(lean) as client:
         session = await client.new_session()
         assert await asyncio.to_thread(asyncio.run, guest()) == ["from afar"]
+
+
+@on_asyncio
+async def test_a_loop_that_blocks_on_another_threads_call_gets_an_error_not_a_hang(
+    lean, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("acp_client.runtime.asyncio_runtime._HOST_STALL_SECONDS", 0.1)
+    async with aio.open_client([*lean, tmp_path / "prompts"]) as client:
+        session = await client.new_session()
+        with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="has been blocked"):
+            pool.submit(asyncio.run, session.prompt("never sent")).result()
+        await asyncio.sleep(0.01)
+        assert (await session.prompt("next")).text == "next"
+    assert (tmp_path / "prompts").read_text() == "next\n"
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_ctrl_c_in_the_engine_comes_out_of_a_bare_loop_and_the_turn_goes_on(lean, direction):
+    def interrupt(way, line):
+        if way == direction and b"cut" in line:
+            signal.raise_signal(signal.SIGINT)
+
+    async def converse():
+        async with session.stream("cut") as turn:
+            updates = [update.content.text async for update in turn]
+        await resumed.wait()
+        return updates, turn.result.stop_reason
+
+    before, resumed = signal.signal(signal.SIGINT, signal.default_int_handler), asyncio.Event()
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        run = loop.run_until_complete
+        client = run(aio.connect(lean))
+        session = run(client.new_session())
+        client.add_tap(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(task := loop.create_task(converse()))
+        resumed.set()
+        assert run(task) == (["cut"], "end_turn")
+        run(client.aclose())
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
 def test_a_pool_outlives_the_loop_that_opened_it(lean):

@@ -60,6 +60,43 @@ def test_ctrl_c_passes_through_and_leaves_nothing(lean, tmp_path, during):
     assert output(program) == ["False", "[]"]
 
 
+def test_thousands_of_ctrl_cs_in_a_streak_lose_no_update_and_hang_nothing(lean):
+    """Another process sends each, so that it can land between any two instructions."""
+    code = """
+        import random, select, subprocess, time
+        from acp_client.runtime import poll_loop
+        SHOOTER = (
+            "import os, sys, time\\n"
+            "for line in sys.stdin:"
+            " time.sleep(float(line)); os.kill(os.getppid(), 2); print(flush=True)"
+        )
+        poll_loop._STREAK, chance, count, led = 0, random.Random(4), 0, set()
+        sys.unraisablehook = lambda _: None  # Python drops one that lands in a finalizer
+        gun = subprocess.Popen([sys.executable, "-Sc", SHOOTER], stdin=-1, stdout=-1, bufsize=0)
+        with gun, sync.open_client(AGENT) as client:
+            session = client.new_session()
+            client.add_tap(lambda *_: led.add(threading.get_ident()))
+            for number in range(2000):
+                updates, turn, text = [], None, str(number)
+                try:
+                    gun.stdin.write(b"%f\\n" % chance.uniform(0, 3e-4))
+                    assert session.prompt(text).text == text
+                    turn = session.stream(text).__enter__()
+                    updates.extend(turn)
+                    assert session.prompt(text).text == text
+                    select.select([gun.stdout], [], [])
+                    time.sleep(0.2)
+                except KeyboardInterrupt:
+                    count += 1
+                gun.stdout.read(1)
+                if turn is not None:
+                    assert [update.content.text for update in [*updates, *turn]] == [text]
+                assert session.prompt("next").text == "next"
+        print(count > 1900, threading.get_ident() in led)
+    """
+    assert output(start(code, lean)) == ["True", "True"]
+
+
 def test_a_program_that_forgets_to_close_exits_and_stops_even_frozen_agents(lean):
     code = """
         import signal

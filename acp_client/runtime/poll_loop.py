@@ -1,0 +1,234 @@
+"""The loop of blocking code. It polls for every client, on whichever thread holds the baton.
+
+Waking another thread costs more than a request or a short turn does. So the polling thread runs a
+user's handler itself, and a caller who makes one quick call after another runs the loop itself.
+Either lays the baton down while the user's code runs. A relief thread stands by, and takes the loop
+over if mail comes or if it finds the baton lying there.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, NoReturn
+
+from ..base.runtime import Callback, Handle
+from .handler_call import HandlerCall
+from .interrupts import own_handlers_run_here, uninterrupted
+from .job import Job
+from .linger import Linger
+from .mailbox import MailboxLoop
+from .poller import Poller
+from .scheduler import Task
+
+_RELIEF_LOOK_SECONDS = 0.005
+_RELIEF_STAY_SECONDS = 0.1
+_QUICK_SECONDS = 0.001
+_STREAK = 16  # so many quick calls pay for the thread that handing the loop over starts
+_MOST_FRAMES = 200
+
+
+class _Timer:
+    def __init__(self, timers: dict[_Timer, float], callback: Callback) -> None:
+        self.callback = callback
+        self._timers = timers
+
+    def cancel(self) -> None:
+        self._timers.pop(self, None)
+
+
+class _Relief(NamedTuple):
+    thread: threading.Thread
+    orders: SimpleQueue[bool]
+    """True has it look at once, and False dismisses it."""
+    timer: Handle
+
+
+class PollLoop(MailboxLoop):
+    thread_name = "acp_client"
+    now = staticmethod(time.monotonic)
+
+    def __init__(self) -> None:
+        MailboxLoop.__init__(self)
+        self._poller = Poller()
+        self._linger = Linger()
+        self._has_answered = False
+        self._ready: deque[Task] = deque()
+        self._calls: deque[HandlerCall] = deque()
+        self._timers: dict[_Timer, float] = {}
+        self._next_timer = math.inf
+        self._busy = 0
+        self._relief: _Relief | None = None
+        # These only guess who should lead, so any thread may write them.
+        self._caller = self._streak = 0
+        self._quick_until = self._poll_by = 0.0
+        self._is_wanted = False
+
+    def call_at(self, when: float, callback: Callback) -> Handle:
+        self._timers[timer := _Timer(self._timers, callback)] = when
+        self._next_timer = min(self._next_timer, when)
+        return timer
+
+    def watch(self, fd: int, writing: bool, callback: Callback | None) -> None:
+        self._poller.watch(fd, writing, callback)
+
+    def begin(self, job: Job[Any]) -> None:
+        """Start a job that the caller will wait for. In a streak it may end before this returns."""
+        caller, now = threading.get_ident(), time.perf_counter()
+        if caller != self._caller or now > self._quick_until:
+            self._caller, self._streak = caller, 0
+        self._quick_until, self._is_wanted = now + _QUICK_SECONDS, False
+        self._streak += 1
+        if self._streak > _STREAK and _may_lead():
+            uninterrupted(_throw, partial(Context().run, self._lead_briefly, job))
+        else:
+            job.start()
+
+    def _wake(self) -> None:
+        try:  # noqa: SIM105 - suppress() would cost three calls for each
+            self._poller.ring()
+        except BlockingIOError:
+            pass
+
+    def _find_leader(self) -> None:
+        if (relief := self._relief) is None:
+            super()._find_leader()
+        else:
+            relief.orders.put(True)
+
+    def _run(self) -> bool:
+        while True:
+            self._read_mail()
+            while self._ready:
+                self._ready.popleft().step()
+            if self._calls:
+                if not self._serve(self._calls.popleft()):
+                    return False
+            elif not self._busy:
+                self._dismiss_relief()
+                return True
+            elif self._is_wanted and self._reports:
+                self._lay_down()
+                return False
+            else:
+                self._poll()
+
+    def _lead_briefly(self, job: Job[Any]) -> None:
+        """On a caller's thread: run the loop until the job ends, a handler is due or time is up."""
+        if self._baton or not self._take_baton():
+            self._is_wanted = True
+            return job.start()
+        try:
+            if (until := self._quick_until) > self._poll_by:  # a streak must not starve other work
+                self._poll_by = until + _QUICK_SECONDS
+                self._poll(0)
+            if not self._mail.empty():
+                self._read_mail()
+            job.spawn()
+            while True:
+                while self._ready:
+                    self._ready.popleft().step()
+                self._send_reports()
+                if job.ended or self._calls or (left := until - time.perf_counter()) <= 0:
+                    break
+                self._poll(left)
+                self._read_mail()
+        finally:
+            self._lay_down()
+            if self._calls or not job.ended:
+                self.nudge()
+
+    def _poll(self, longest: float = math.inf) -> None:
+        self._poller.silence()
+        seconds = min(self._next_timer - self.now(), longest) if self._mail.empty() else 0
+        # Last, so that a caller who is woken need not wait for the GIL as well.
+        if self._reports:
+            self._send_reports()
+            self._has_answered = False
+        try:
+            if not (self._has_answered and self._linger.until(partial(self._poller.wait, 0))):
+                self._poller.wait(seconds)
+            self._has_answered = False
+            if self._next_timer <= (now := self.now()):
+                for timer in [timer for timer, when in self._timers.items() if when <= now]:
+                    if self._timers.pop(timer, None) is not None:
+                        timer.callback()
+                self._next_timer = min(self._timers.values(), default=math.inf)
+        except Exception:
+            logging.getLogger("acp_client").exception("A callback failed.")
+
+    def _serve(self, call: HandlerCall) -> bool:
+        """Run a handler on this thread, and say whether the loop is still ours afterwards."""
+        self._streak = 0
+        self._lay_down()
+        call.run()
+        if not self._take_baton():
+            self.post(call.end)
+            return False
+        self._leaving, self._has_answered = None, True
+        call.end()
+        return True
+
+    def _lay_down(self) -> None:
+        if not self._busy:
+            self._dismiss_relief()
+        elif self._relief is None:
+            with suppress(RuntimeError):  # with no thread to be had, the loop waits for its return
+                self._summon_relief()
+        if self._reports:
+            self._send_reports()
+        self._is_wanted = False
+        self._baton.clear()
+        if not self._mail.empty():
+            self.nudge()
+
+    def _summon_relief(self) -> None:
+        def is_needed() -> bool:
+            try:
+                return orders.get(timeout=_RELIEF_LOOK_SECONDS)
+            except Empty:
+                return True
+
+        def stand_by() -> None:
+            while is_needed():
+                if self._take_baton():
+                    self._dismiss_relief()
+                    return self._lead()
+
+        orders: SimpleQueue[bool] = SimpleQueue()
+        thread = threading.Thread(target=stand_by, name=self.thread_name, daemon=True)
+        thread.start()
+        timer = self.call_at(self.now() + _RELIEF_STAY_SECONDS, self._dismiss_relief)
+        self._relief = _Relief(thread, orders, timer)
+
+    def _dismiss_relief(self) -> None:
+        if self._relief is not None:
+            (thread, orders, timer), self._relief = self._relief, None
+            timer.cancel()
+            orders.put(False)
+            if thread is not threading.current_thread():
+                thread.join()
+
+
+def _may_lead() -> bool:
+    """Say whether the engine is as safe on this thread as on one of ours."""
+    # An event loop here would close our async generators when it ends.
+    if sys.get_asyncgen_hooks()[0] is not None or own_handlers_run_here():
+        return False
+    try:
+        sys._getframe(_MOST_FRAMES)
+    except ValueError:
+        return True
+    return False  # a deep message needs the rest of the stack
+
+
+def _throw(error: BaseException) -> NoReturn:
+    raise error
