@@ -69,6 +69,7 @@ class Incoming:
         """How many requests were answered inline."""
         self._runtime = wire.runtime
         self._tasks = wire.tasks
+        self._expect_input = wire.expect_input
         self._timer = timer
         self._limits = limits
         self._send = send
@@ -200,7 +201,8 @@ class Incoming:
                 result = await result
             if job in self.jobs:
                 job.send({"jsonrpc": "2.0", "id": job.id, "result": result})
-            self._end(job)
+            if self._end(job):
+                self._expect_input()  # one who was answered may ask again at once
         except self._runtime.Cancelled:
             self._cancel([job])
             raise

@@ -133,8 +133,9 @@ class AsyncioRuntime(OffTrio):
                 done()
 
         handle = _Task()
+        running = handle.run(partial(self._sheltered, work))
         # Not `create_task`: an eager task factory would run the work inside this call.
-        task = asyncio.Task(handle.run(work), loop=self._loop, name="acp_client", context=context)
+        task = asyncio.Task(running, loop=self._loop, name="acp_client", context=context)
         # So an answer is reported a round later, behind any cancel that came before it.
         task.add_done_callback(ended)
         self._tasks.add(task)
@@ -176,9 +177,8 @@ class AsyncioRuntime(OffTrio):
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()
-        if self._is_our_loop() or self._move_in():
-            return self._stepped(work())
-        return self._visit(work)
+        is_here = self._is_our_loop() or self._move_in()
+        return self._sheltered(work) if is_here else self._visit(work)
 
     def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: object) -> Any:
@@ -241,6 +241,9 @@ class AsyncioRuntime(OffTrio):
     def _enter(self, work: Callable[[], T]) -> T:
         """Every call into the engine passes here, unless `asyncio.run` is catching Ctrl-C."""
         return uninterrupted(self.pass_interrupt_on, work)
+
+    def _sheltered(self, work: Work[T]) -> Awaitable[T]:
+        return self._stepped(work()) if ctrl_c_lands_here() else work()
 
     @types.coroutine
     def _stepped(self, coroutine: Any) -> Generator[object, None, Any]:

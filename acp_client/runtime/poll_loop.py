@@ -24,7 +24,6 @@ from ..base.runtime import Callback, Handle
 from .handler_call import HandlerCall
 from .interrupts import own_handlers_run_here, uninterrupted
 from .job import Job
-from .linger import Linger
 from .mailbox import MailboxLoop
 from .poller import Poller
 from .scheduler import Task
@@ -59,8 +58,6 @@ class PollLoop(MailboxLoop):
     def __init__(self) -> None:
         MailboxLoop.__init__(self)
         self._poller = Poller()
-        self._linger = Linger()
-        self._has_answered = False
         self._ready: deque[Task] = deque()
         self._calls: deque[HandlerCall] = deque()
         self._timers: dict[_Timer, float] = {}
@@ -127,9 +124,8 @@ class PollLoop(MailboxLoop):
             self._is_wanted = True
             return job.start()
         try:
-            if (until := self._quick_until) > self._poll_by:  # a streak must not starve other work
-                self._poll_by = until + _QUICK_SECONDS
-                self._poll(0)
+            until = self._quick_until
+            self._poll_if_due()
             if not self._mail.empty():
                 self._read_mail()
             job.spawn()
@@ -146,17 +142,20 @@ class PollLoop(MailboxLoop):
             if self._calls or not job.ended:
                 self.nudge()
 
+    def _poll_if_due(self) -> None:
+        """An agent that is always ready must not starve the others, nor the timers."""
+        if (now := time.perf_counter()) > self._poll_by:
+            self._poll_by = now + _QUICK_SECONDS
+            self._poll(0)
+
     def _poll(self, longest: float = math.inf) -> None:
         self._poller.silence()
         seconds = min(self._next_timer - self.now(), longest) if self._mail.empty() else 0
         # Last, so that a caller who is woken need not wait for the GIL as well.
         if self._reports:
             self._send_reports()
-            self._has_answered = False
         try:
-            if not (self._has_answered and self._linger.until(partial(self._poller.wait, 0))):
-                self._poller.wait(seconds)
-            self._has_answered = False
+            self._poller.wait(seconds)
             if self._next_timer <= (now := self.now()):
                 for timer in [timer for timer, when in self._timers.items() if when <= now]:
                     if self._timers.pop(timer, None) is not None:
@@ -173,8 +172,9 @@ class PollLoop(MailboxLoop):
         if not self._take_baton():
             self.post(call.end)
             return False
-        self._leaving, self._has_answered = None, True
+        self._leaving = None
         call.end()
+        self._poll_if_due()
         return True
 
     def _lay_down(self) -> None:

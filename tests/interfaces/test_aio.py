@@ -50,6 +50,15 @@ async def run(steps, cwd=None, **options):
         return await (await client.new_session()).prompt("go")
 
 
+@contextlib.contextmanager
+def bare_loop():
+    """Unlike `asyncio.run`, it leaves Ctrl-C to Python's own handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        yield loop
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
 async def cancel(task):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -297,8 +306,8 @@ def test_ctrl_c_in_the_engine_comes_out_of_a_bare_loop_and_the_turn_goes_on(lean
         await resumed.wait()
         return updates, turn.result.stop_reason
 
-    before, resumed = signal.signal(signal.SIGINT, signal.default_int_handler), asyncio.Event()
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
+    resumed = asyncio.Event()
+    with bare_loop() as loop:
         run = loop.run_until_complete
         client = run(aio.connect(lean))
         session = run(client.new_session())
@@ -308,7 +317,24 @@ def test_ctrl_c_in_the_engine_comes_out_of_a_bare_loop_and_the_turn_goes_on(lean
         resumed.set()
         assert run(task) == (["cut"], "end_turn")
         run(client.aclose())
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def test_ctrl_c_while_an_async_handlers_answer_is_sent_refuses_nothing():
+    async def allow(request):
+        return True
+
+    def interrupt(way, line):
+        if way == "out" and b"outcome" in line:
+            signal.raise_signal(signal.SIGINT)
+
+    with bare_loop() as loop:
+        run = loop.run_until_complete
+        client = run(aio.connect(ScriptedAgent([ASK]).transport(), permissions=allow))
+        client.add_tap(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(task := loop.create_task(run(client.new_session()).prompt("go")))
+        assert run(task).text == "allowed"
+        run(client.aclose())
 
 
 def test_a_pool_outlives_the_loop_that_opened_it(lean):
