@@ -35,7 +35,6 @@ from .workspace import WorkspaceOf, decode_params, quoted, resolve
 _LOCAL_REPLY_BYTES = 32 * MIB - 4 * KIB
 _REMOTE_REPLY_BYTES = 16 * MIB - 4 * KIB
 
-_LONGEST_ESCAPE = 6
 _SETTLE_SECONDS = 1
 _CALLERS_FAULTS = (errno.EACCES, errno.EFBIG, errno.EINVAL, errno.EISDIR, errno.ENOTDIR)
 
@@ -139,7 +138,7 @@ class FileService:
         self._gate.check_file(workspace, name, path, write=write)
         return path
 
-    async def _read_in_turn(self, params: Any) -> dict[str, str]:
+    async def _read_in_turn(self, params: Any) -> dict[str, object]:
         """The reply is queued before the next reader runs, so only a few are ever in memory."""
         request = decode_params(models.ReadTextFileRequest, params)
         workspace, most = self._workspace_of(params), self._limits.file_threads
@@ -154,10 +153,10 @@ class FileService:
 
     async def _read(
         self, workspace: Workspace, request: "models.ReadTextFileRequest"
-    ) -> dict[str, str]:
+    ) -> dict[str, object]:
         name, limit = request.path, self._limits.max_file_bytes
 
-        def read(path: Path | None, text: str | None) -> str:
+        def read(path: Path | None, text: str | None) -> orjson.Fragment:
             path = path or self._admit(workspace, name, False)
             if text is None:
                 text = self._disk_text(path)
@@ -186,12 +185,12 @@ class FileService:
                 self._unread.add(path)
             raise
 
-    def _sendable(self, text: str) -> str:
-        most = self._reply_bytes
-        if len(text) * _LONGEST_ESCAPE > most and len(orjson.dumps(text)) > most:
+    def _sendable(self, text: str) -> orjson.Fragment:
+        encoded, most = orjson.dumps(text), self._reply_bytes
+        if len(encoded) > most:
             reason = f"the reply would be over {most} bytes. Read it in parts, with line and limit"
             raise OSError(errno.EFBIG, reason)
-        return text
+        return orjson.Fragment(encoded)
 
     async def _editor_text(self, workspace: Workspace, name: str) -> tuple[Path | None, str | None]:
         if self._editor is None:

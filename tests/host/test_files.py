@@ -2,6 +2,7 @@ import errno
 import os
 import threading
 
+import orjson
 import pytest
 import trio
 from hypothesis import given, settings, strategies as st
@@ -34,7 +35,8 @@ class Agent:
         self.service = FileService(files, lambda params: workspace, Host(TrioRuntime(), limits))
 
     async def call(self, method, **params):
-        return await self.service.handlers()[method].function({"sessionId": "s", **params})
+        result = await self.service.handlers()[method].function({"sessionId": "s", **params})
+        return orjson.loads(orjson.dumps(result))
 
     async def read(self, path, **params):
         return (await self.call("fs/read_text_file", path=str(path), **params))["content"]
