@@ -6,16 +6,15 @@ engine's loop, so the agent is stopped even if that loop never runs again.
 
 from __future__ import annotations
 
-import gc
 import logging
 import math
-import os
 from collections.abc import Awaitable, Callable, Set
 from contextvars import copy_context
 from functools import partial
 
 import trio
 
+from ..base.collector import no_collection
 from ..base.limits import KIB, MIB, Limits
 from ..base.runtime import Callback, Handle, Runtime, Tasks
 from ..base.timeouts import Setting
@@ -34,8 +33,6 @@ _FAIR_BATCH = 8 * KIB
 _LONG_RUN = 2 * MIB
 _MOST_EXCHANGES = 16
 _WORTH_A_WAKE = KIB  # dispatching this much takes about as long as waking one consumer
-
-_in_a_burst: set[Driver] = set()
 
 
 class Driver:
@@ -157,8 +154,10 @@ class Driver:
         flow, incoming = self._peer.flow, self._peer.incoming
         flow.wakes, answers = 0, incoming.answers
         size = total = self._read_once()
-        while size >= _FULL_READ and total < _run_length(max(flow.wakes, self._crowd)):
-            total += (size := 0 if flow.lagging else self._read_once())
+        if size >= _FULL_READ:
+            with no_collection():
+                while size >= _FULL_READ and total < _run_length(max(flow.wakes, self._crowd)):
+                    total += (size := 0 if flow.lagging else self._read_once())
         self._crowd = max(flow.wakes, self._crowd) if size >= _FULL_READ else 0
         # An agent that was answered at once may ask again at once.
         last = answers + _MOST_EXCHANGES
@@ -173,17 +172,11 @@ class Driver:
         except ConnectionClosed as error:
             self._peer.receive_end(error)
             return 0
-        if len(data) < _FULL_READ or not gc.isenabled():
+        if len(data) < _FULL_READ:
             self._peer.receive(data)
         else:
-            # A burst is thousands of objects with no cycle. Passes over them cost a fifth of it.
-            try:
-                _in_a_burst.add(self)
-                gc.disable()
+            with no_collection():  # its passes over a burst would cost a fifth of that
                 self._peer.receive(data)
-            finally:
-                gc.enable()
-                _in_a_burst.discard(self)
         return len(data)
 
     def _read_to_the_end(self) -> None:
@@ -326,14 +319,3 @@ def _run_length(wakes: int) -> int:
     every other task, so it goes on only while it is shorter than the consumers' own pass.
     """
     return min(wakes * _FAIR_BATCH, max(_LONG_RUN, wakes * _WORTH_A_WAKE))
-
-
-def _end_the_parents_bursts() -> None:
-    """The threads that would switch collection on again are not in a forked child."""
-    if _in_a_burst:
-        _in_a_burst.clear()
-        gc.enable()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_end_the_parents_bursts)

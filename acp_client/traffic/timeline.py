@@ -7,10 +7,8 @@ making text safe for a terminal or a page is left to whoever draws it.
 
 from __future__ import annotations
 
-import contextlib
-import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 import attrs
@@ -96,18 +94,6 @@ class Timeline:
         }
         text = ", ".join(counted(number, noun) for noun, number in counts.items())
         return text + (f", in {duration(self.seconds)}" if self.seconds else ", no times")
-
-
-@contextlib.contextmanager
-def no_collection() -> Iterator[None]:
-    """Millions of objects are made and all are kept. Looking for garbage would double the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def build(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from ...base.collector import no_collection
 from ...base.text import counted, excerpt
 from ...recording import find_recordings, is_report, read_recording
 from ...traffic import compare, timeline
@@ -27,7 +28,7 @@ def command(first: Path, second: Path) -> None:
     - is only in FIRST, + is only in SECOND, and ~ has changed. Times, ids and the cutting of text
     into chunks do not count. The exit status is 0 if nothing differs, and 1 if something does.
     """
-    with checking_input(), timeline.no_collection():
+    with checking_input(), no_collection():  # all is kept, and its passes would double the time
         differences = list(_of_paths(first, second))
     colour = has_colour(sys.stdout)
     lines = []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ...base.collector import no_collection
 from ...base.text import excerpt
 from ...conformance import find_failures
 from ...errors import ConfigError
@@ -46,7 +47,7 @@ def command(recording: Path, html: str | None, full: bool, no_check: bool, silen
     """
     remark = "The rules were not checked." * no_check
     timelines = []
-    with checking_input(), timeline.no_collection():
+    with checking_input(), no_collection():  # all is kept, and its passes would double the time
         for path in find_recordings(recording):
             check_output("--html", html, {"the recording": path})
             records = list(read_recording(path))
