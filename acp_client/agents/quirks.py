@@ -1,10 +1,9 @@
 """Where a known agent needs something other than what the protocol says, and why."""
 
-import attrs
+from typing import NamedTuple
 
 
-@attrs.frozen
-class Quirks:
+class Quirks(NamedTuple):
     missing_reads_empty: bool = False
     """Answer a read of a missing file with empty text, not with -32002."""
     asking_mode: str | None = None

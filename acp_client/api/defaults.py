@@ -6,9 +6,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import attrs
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..agents.builtin import runs_elsewhere
 from ..agents.opencode import asking_variables, saved_settings
@@ -28,8 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("acp_client")
 
 
-@attrs.frozen
-class SessionDefaults:
+class SessionDefaults(NamedTuple):
     cwd: StrPath
     mode: str | None
     must_ask: bool
@@ -39,12 +36,11 @@ class SessionDefaults:
 
     def agent_path(self, path: StrPath) -> str:
         """Return a path as the agent is told it. The protocol has no relative ones."""
-        text = os.fspath(path)
-        return text if self.remote_paths and is_absolute(text) else str(real_path(text))
+        return self._told(path, real_path(path))
 
-    def agent_folders(self, folders: Iterable[StrPath]) -> list[str]:
-        """Return a session's folders as the agent is told them, having checked the local ones."""
-        named = list(dict.fromkeys(map(self.agent_path, folders)))
+    def agent_folders(self, folders: Iterable[StrPath]) -> dict[str, Path]:
+        """Return a session's real folders by what the agent is told. Local ones are checked."""
+        named = {self._told(folder, real := real_path(folder)): real for folder in folders}
         for folder in () if self.remote_paths else named:
             if not os.path.isdir(folder):
                 fault = "is not a folder" if os.path.exists(folder) else "does not exist"
@@ -55,6 +51,9 @@ class SessionDefaults:
             if self.sandbox is not None:
                 _check_patterns_apply(self.sandbox, Path(folder))
         return named
+
+    def _told(self, path: StrPath, real: Path) -> str:
+        return os.fspath(path if self.remote_paths and is_absolute(os.fspath(path)) else real)
 
 
 def make_it_ask(transport: Transport, options: ClientOptions) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     from ..process.sandbox import Sandbox
 
 
-@attrs.frozen
-class Launch:
+class Launch(NamedTuple):
     make_transport: Callable[[], Transport]
     timeouts: Timeouts
     limits: Limits
@@ -114,12 +113,11 @@ def _checked(made: object) -> Transport:
 
 
 def _with_state(
-    sandbox: object, argv: list[str], environment: Mapping[str, str], named: Sequence[StrPath]
+    sandbox: Sandbox, argv: list[str], environment: Mapping[str, str], named: Sequence[StrPath]
 ) -> Sandbox:
-    from ..process.sandbox import Sandbox
+    from ..process.sandbox import checked_sandbox
 
-    if not isinstance(sandbox, Sandbox):
-        raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
+    sandbox = checked_sandbox(sandbox)
     if runs_elsewhere(argv):
         raise ValueError(
             "This command starts its agent in a container or on another machine, where the "

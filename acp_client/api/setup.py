@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..agents.asking import asking_mode, mode_not_taken
-from ..base.paths import find_program, real_path
+from ..base.paths import find_program
 from ..base.timeouts import Timeouts, check_names, timers_in
 from ..engine import session as engine
 from ..engine.sessions import UNNAMED
@@ -47,9 +47,8 @@ async def set_up(
     directories = options.get("additional_directories", ())
     if isinstance(directories, str | os.PathLike):
         raise TypeError("additional_directories must be a list of paths, not one path.")
-    folders = (cwd or defaults.cwd, *directories)
-    named = defaults.agent_folders(folders)
-    roots = tuple(dict.fromkeys(map(real_path, folders)))
+    folders = defaults.agent_folders((cwd or defaults.cwd, *directories))
+    named, roots = list(folders), tuple(dict.fromkeys(folders.values()))
     workspace = Workspace(fields.get("sessionId", ""), roots[0], roots)
     params = _params(services, defaults, named, options) | fields
     tracking = await _track(services, defaults, roots) if options.get("track_changes") else None

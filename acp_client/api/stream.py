@@ -59,7 +59,7 @@ class Reader(Generic[T]):
 
 
 class _Feed(Reader[T]):
-    _entered = False
+    _entered = _is_answer_due = False
     _USE: str
 
     def __init__(self, core: session.Session) -> None:
@@ -79,6 +79,9 @@ class _Feed(Reader[T]):
 
     async def _await_news(self) -> None:
         backlog = self._backlog
+        if self._is_answer_due:
+            self._is_answer_due = False
+            self._core.counterpart.peer.expect_input()
         if backlog.gathered or backlog.ended:
             await self._runtime.give_way()
         elif not self._entered:
@@ -112,7 +115,6 @@ class Turn(_Feed["SessionUpdate"]):
     """A turn's updates. Entering the block sends the prompt, and leaving it early cancels."""
 
     _USE = "session.stream(...) as turn"
-    _has_asked = False
 
     def __init__(self, core: session.Session, call: turn.Turn) -> None:
         super().__init__(core)
@@ -124,7 +126,7 @@ class Turn(_Feed["SessionUpdate"]):
         if self._entered:
             raise RuntimeError("A turn runs once. Call session.stream() again for another.")
         self._entered, call = True, self._call
-        self._backlog.on_overflow = lambda error: call.give_up(error, discard=True)
+        self._backlog.on_overflow = call.fall_behind
         try:
             await begin(self._core, call)
         except BaseException as error:
@@ -132,7 +134,7 @@ class Turn(_Feed["SessionUpdate"]):
                 self._backlog.end(error)
             call.abandon()
             raise
-        self._has_asked = True
+        self._is_answer_due = True
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -162,12 +164,6 @@ class Turn(_Feed["SessionUpdate"]):
         await self._await_news()
         if self._backlog.ended:
             self._take()
-
-    async def _await_news(self) -> None:
-        if self._has_asked:
-            self._has_asked = False
-            self._core.counterpart.peer.expect_input()
-        await super()._await_news()
 
     @leaves
     async def _leave(self) -> None:

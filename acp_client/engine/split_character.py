@@ -6,9 +6,7 @@ next with the rest. The first half is held back. If the rest never comes it beco
 
 from __future__ import annotations
 
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from ..base.text import as_text
 
@@ -19,8 +17,7 @@ def text_block(update: Any) -> dict[str, Any] | None:
     return block if is_text and as_text(update.get("sessionUpdate")).endswith("_chunk") else None
 
 
-@attrs.frozen
-class Half:
+class Half(NamedTuple):
     """The half that one session is holding, and the chunk that it was cut from."""
 
     chunk: dict[str, Any]

@@ -152,6 +152,10 @@ class Turn(Call):
         self.fail_caller(error, discard=discard)
         self.cancel()
 
+    def fall_behind(self, error: AcpError) -> None:
+        """Its reader has let too much gather."""
+        self.give_up(error, discard=True)
+
     def overflow(self) -> None:
         """The turn has sent more than it may. This is called for each update from then on."""
         if self.result is None:

@@ -1,12 +1,15 @@
 """One command that is to be started."""
 
+from __future__ import annotations
+
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .sandbox import Sandbox
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
 
 
 @attrs.frozen

@@ -212,6 +212,12 @@ class Sandbox:
         return [(folder, _matcher(patterns)) for folder, patterns in lines.items()]
 
 
+def checked_sandbox(value: object) -> Sandbox:
+    if not isinstance(value, Sandbox):
+        raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(value).__name__}.")
+    return value
+
+
 def nearest(places: dict[Path, Access], path: Path) -> Access:
     """Return the access that the nearest of `places` at or above `path` gives."""
     return next((places[p] for p in (path, *path.parents) if p in places), Access.READ)

@@ -1,9 +1,12 @@
 """Starts one process, confined if asked. It blocks."""
 
+from __future__ import annotations
+
 import os
 import subprocess
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -11,7 +14,9 @@ from ..errors import AgentNotStarted
 from .command import check_runnable, resolve_for_windows, windows_command_line
 from .failure import explain_failure, quoted
 from .request import Request
-from .sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
 
 
 def spawn(request: Request, windows_flags: int = 0) -> subprocess.Popen[bytes]:

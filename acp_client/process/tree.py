@@ -1,11 +1,14 @@
 """Starts a command, and stops it with everything that it started. For agents and terminals."""
 
+from __future__ import annotations
+
 import os
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -13,8 +16,10 @@ from ..base.limits import Limits
 from ..base.threads import in_thread
 from .listing import MARKER
 from .request import Request
-from .sandbox import Sandbox
 from .stopping import stop
+
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
 
 if sys.platform == "win32":
     from .windows import WindowsCommand as Command

@@ -1,8 +1,6 @@
 """The `initialize` request, and the dialect that its result settles on. No I/O."""
 
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from ..base.text import excerpt
 from ..base.version import __version__
@@ -11,8 +9,7 @@ from .dialect import Dialect
 from .raw import Raw, dig
 
 
-@attrs.frozen
-class Offer:
+class Offer(NamedTuple):
     """What is switched on, and so is advertised."""
 
     read_files: bool

@@ -1,13 +1,10 @@
 """How one method of ours is served to the peer."""
 
 from collections.abc import Callable
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 
-@attrs.frozen
-class Handler:
+class Handler(NamedTuple):
     """A function from a request's raw params to its raw result, and the rules for running it.
 
     A function that returns its result is run inline, and must not block. One that returns an

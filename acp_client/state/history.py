@@ -142,12 +142,12 @@ class History:
                     return
                 message = self._open = self._message_for(role, chunk.message_id)
             if is_text:
-                size = len(block.text)
-                message.parts.append(block.text)
+                size = len(text := block.text)
+                message.parts.append(text)
                 if len(message.parts) > message.pack_at:
                     message.pack()
                 if listeners:
-                    listeners.tell("TextAdded", message.index, block.text, size=size)
+                    listeners.tell("TextAdded", message.index, text, size=size)
             else:
                 message.attach(block)
                 listeners.tell("ContentAdded", message.index, block, size=size)

@@ -4,10 +4,12 @@ The exit is watched apart from the pipes, which a grandchild may hold open for e
 move the bytes of stdin and stdout.
 """
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import trio
 
@@ -17,10 +19,12 @@ from ..base.text import last_lines, mask, printable, secrets_in
 from ..errors import AgentExited, ConnectionClosed
 from ..process.command import checked_argv, checked_text, environment_for, essential_variables
 from ..process.pipes import Pipe, ThreadPipe
-from ..process.sandbox import Sandbox
 from ..process.tree import ProcessTree, signal_name
 from .base import Ending
 from .stderr import Stderr, StderrLines
+
+if TYPE_CHECKING:
+    from ..process.sandbox import Sandbox
 
 
 class AgentProcess(Ending):
@@ -39,9 +43,10 @@ class AgentProcess(Ending):
         self.argv = checked_argv(argv)
         self.cwd = None if cwd is None else checked_text(cwd, "cwd") or "."
         self.environment = environment_for(env, base=None if inherit_env else essential_variables())
-        if sandbox is not None and not isinstance(sandbox, Sandbox):
-            raise TypeError(f"sandbox must be an acp_client.Sandbox, not {type(sandbox).__name__}.")
-        self.sandbox = sandbox and sandbox.started_in(self.cwd or ".")
+        if sandbox is not None:
+            from ..process.sandbox import checked_sandbox
+
+            self.sandbox = checked_sandbox(sandbox).started_in(self.cwd or ".")
         self.secrets = secrets_in(self.environment, self.argv)
         self._tree: ProcessTree | None = None
         self._pipes: tuple[Pipe | ThreadPipe, ...] = ()
