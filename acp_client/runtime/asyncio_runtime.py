@@ -173,11 +173,11 @@ class AsyncioRuntime(OffTrio):
             (loop.remove_writer if writing else loop.remove_reader)(fd)
 
     def is_home(self) -> bool:
-        return self._is_our_loop() and not ctrl_c_lands_here()
+        return _running_loop() is self._loop and not (self.inherited or ctrl_c_lands_here())
 
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()
-        is_here = self._is_our_loop() or self._move_in()
+        is_here = _running_loop() is self._loop or self._move_in()
         return self._sheltered(work) if is_here else self._visit(work)
 
     def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
@@ -235,9 +235,6 @@ class AsyncioRuntime(OffTrio):
         finally:
             timer.cancel()
 
-    def _is_our_loop(self) -> bool:
-        return _running_loop() is self._loop and not self.inherited
-
     def _enter(self, work: Callable[[], T]) -> T:
         """Every call into the engine passes here, unless `asyncio.run` is catching Ctrl-C."""
         return uninterrupted(self.pass_interrupt_on, work)
@@ -292,5 +289,6 @@ class AsyncioRuntime(OffTrio):
         timer.handle = self._loop.call_later(timer.when - self.now(), self._enter, timer.ring)
 
     def _read_mail(self) -> None:
-        for _ in range(len(self._mail) if self._is_our_loop() else 0):  # one that we left runs on
+        is_ours = _running_loop() is self._loop and not self.inherited  # one that we left runs on
+        for _ in range(len(self._mail) if is_ours else 0):
             self._mail.popleft()()
