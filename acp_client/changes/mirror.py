@@ -58,7 +58,7 @@ class Mirror:
         self._skip = tuple(os.path.join(ours, "") for ours in (shared_folder(), reverted_folder()))
         self._spool = Spool()
         self._recent: set[str] = set()
-        self._ignored: dict[str, bool] = {}
+        self._ignored: set[str] = set()
         for root in roots:
             _refuse_a_home(root)
         self.index_in(store)
@@ -89,9 +89,8 @@ class Mirror:
                 if known and known.version.content:
                     former[path] = known
         if self.looked:
-            unlisted = ignored.keys() - self._ignored.keys() - former.keys()
-            gone = [path for path in unlisted if not os.path.lexists(path)]
-            self._note_arrivals(before, former, [ignored[path] for path in gone], now)
+            unlisted = ignored - self._ignored - former.keys()
+            self._note_arrivals(before, former, not all(map(os.path.lexists, unlisted)), now)
         # git compares whole seconds, so it would miss a second write within the same one.
         self._recent = {
             path
@@ -113,7 +112,7 @@ class Mirror:
     def _suspects(self) -> set[str]:
         survey, paths = disk.Survey(self._roots), set(self._recent)
         scanners: dict[str, Scanner] = {}
-        ignored: dict[str, bool] = {}
+        ignored: set[str] = set()
         waiting = [*self._roots, *filter(is_repository, self._scanners)]
         for folder in waiting:
             if folder not in scanners and survey.is_folder(folder):
@@ -159,15 +158,12 @@ class Mirror:
         return Seen(version, stamp, disk.written_by(status), now)
 
     def _note_arrivals(
-        self, changed: Collection[str], former: dict[str, Seen], gone: list[bool], now: int
+        self, changed: Collection[str], former: dict[str, Seen], lost_ignored: bool, now: int
     ) -> None:
-        """After `mv .env env.bak` or `mv ~/data.csv .`, a revert would delete the only copy.
-
-        `gone` says of each ignored path that has vanished whether it was a folder.
-        """
+        """After `mv .env env.bak` or `mv ~/data.csv .`, a revert would delete the only copy."""
         by_content = {old.version.content: path for path, old in former.items()}
         by_inode = {old.stamp[disk.INODE]: path for path, old in former.items()}
-        lost_a_file, arrivals, strangers = not all(gone), {}, {}
+        arrivals, strangers = {}, {}
         for path in changed:
             new = self.seen.get(path)
             if not (new and new.version.content) or new.is_same_file(former.get(path)):
@@ -178,9 +174,8 @@ class Mirror:
             if source := source or (by_inode.get(new.stamp[disk.INODE]) if is_old else None):
                 if source in self.arrivals:
                     arrivals[path] = self.arrivals[source]
-            # Many tools edit a file by putting a new one in its place.
-            elif is_old or (lost_a_file and path not in former):
-                strangers[path] = new.version.content, Arrival(now, is_old and bool(gone))
+            elif is_old:
+                strangers[path] = new.version.content, Arrival(now, lost_ignored)
         if strangers:
             kept = {seen.version.content for p, seen in self.seen.items() if p not in changed}
             arrivals |= {path: mark for path, (data, mark) in strangers.items() if data not in kept}

@@ -26,8 +26,8 @@ _REINDEX_AT = 100  # looking at fewer files again costs less than writing the in
 class Scan(NamedTuple):
     folders: set[str]
     """Those that may have come or gone, though no file in them has."""
-    ignored: dict[str, bool]
-    """What the rules leave out, and whether each is a whole folder."""
+    ignored: set[str]
+    """The files and whole folders that the rules leave out."""
     repositories: set[str]
     """Those nested here. Each has its own rules, and so needs its own scanner."""
 
@@ -95,7 +95,7 @@ class Scanner:
             paths = ((self._path(name), name.endswith("/")) for name in listed if name != _HERE)
             return {path: is_folder for path, is_folder in paths if is_ours(os.path.dirname(path))}
 
-        ignored = ours(_outermost_ignored(left_out))
+        ignored = set(ours(_outermost_ignored(left_out)))
         changed, listed = list(map(self._path, stale)), ours(others)
         # A stale file stays suspect: if its folder is moved back, git finds it unchanged again.
         self.suspect([*changed, *(path for path in listed if not listed[path])])

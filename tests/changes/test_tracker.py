@@ -395,7 +395,6 @@ def test_a_file_that_was_moved_in_is_followed_through_later_turns(source, later,
         "mv .env env.bak",
         "mv .env .gitignore",
         "mv .env env.bak; echo 2 >>env.bak",
-        "sed s/1/2/ .env >env.bak; rm .env",
     ],
 )
 def test_the_only_copy_of_an_ignored_file_is_never_deleted(script, root, track, turn):
@@ -404,6 +403,12 @@ def test_the_only_copy_of_an_ignored_file_is_never_deleted(script, root, track, 
     with pytest.raises(RevertConflict, match="ignored"):
         changes.revert()
     assert picture(root) == end
+
+
+def test_an_ignored_file_that_vanishes_does_not_stop_a_revert(root, track, turn):
+    tracker = track("echo '*.swp' >.gitignore; echo 1 >a.swp; sleep .03")
+    turn(tracker, "rm a.swp; echo 2 >new").revert()
+    assert not (root / "new").exists()
 
 
 def test_what_a_revert_takes_away_is_kept_for_a_month(root, home, track, turn):
