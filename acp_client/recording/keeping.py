@@ -1,8 +1,11 @@
 """Makes way for a file that we write under a name that the user gave, and loses nothing by it."""
 
+import contextlib
 import itertools
 import logging
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..base.paths import StrPath, real_path
@@ -41,3 +44,16 @@ def numbered(path: Path) -> Path:
     """Return the first name that is free of `run.001.jsonl`, `run.002.jsonl` and so on."""
     names = (path.with_stem(f"{path.stem}.{number:03}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
+
+
+@contextlib.contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Keep other processes from choosing a name there meanwhile."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # not every file system has locks
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield

@@ -9,13 +9,14 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import BinaryIO
 
 import orjson
 
 from ..rpc.runs import as_run
 from .format import HEADER, Direction, are_bare, entries, entry
-from .keeping import make_way
+from .keeping import alone_in, make_way
 from .masking import Masker
 from .streamed import StreamedText
 
@@ -26,6 +27,7 @@ class Recorder:
     """`mask` hides the secrets that the connection knows of, and `now` is its clock.
 
     A file that is at `path` already is kept under a numbered name, unless `append` adds to it.
+    `name` frees the path, or chooses another in its folder.
     """
 
     def __init__(
@@ -35,19 +37,22 @@ class Recorder:
         mask: Callable[[str], str] = str,
         append: bool = False,
         now: Callable[[], float] = time.monotonic,
+        name: Callable[[Path], Path] = make_way,
     ) -> None:
-        path = os.path.expanduser(path) if append else os.fspath(make_way(path))
         self._now = now
         self._started_at = now()
         self._masker = Masker(mask)
         self._streamed = StreamedText(self._masker.text)
-        self._file = open(path, "ab", opener=open_privately)  # noqa: SIM115
         self._editor: BinaryIO | None = None
-        with contextlib.suppress(OSError):
-            if os.path.isfile(path):
-                # A file that is open to append cannot be written anywhere else.
-                self._editor = open(path, "r+b")  # noqa: SIM115
-        self._add(HEADER)
+        path = Path(path).expanduser()
+        with alone_in(path.parent):
+            path = path if append else name(path)
+            self._file = open(path, "ab", opener=open_privately)  # noqa: SIM115
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path):
+                    # A file that is open to append cannot be written anywhere else.
+                    self._editor = open(path, "r+b")  # noqa: SIM115
+            self._add(HEADER)
 
     def write(self, direction: Direction, lines: Sequence[bytes]) -> None:
         """Record the lines of one read or frame, with or without their newlines.

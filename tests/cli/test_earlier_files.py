@@ -1,6 +1,7 @@
 """Nothing that is at the path of an output is lost."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from acp_client.recording import Recorder, find_recordings, read_recording
 from acp_client.testing import Say, ScriptedAgent
 from fixtures.command_line import invoke
 from fixtures.reference_agent.checks import check_in_memory
-from fixtures.systems import linux_only
+from fixtures.systems import linux_only, posix_only
 
 RECORDING = Path(__file__).parents[2] / "fixtures" / "recording-format-1.jsonl"
 
@@ -103,3 +104,17 @@ def test_a_checks_earlier_traffic_is_kept_apart_from_the_new(tmp_path):
     check_in_memory(probes=["rpc"], record=tmp_path)
     assert find_recordings(tmp_path) == [tmp_path / "rpc.jsonl"]
     assert [path.read_bytes() for path in find_recordings(tmp_path / ".earlier.001")] == [first]
+
+
+@posix_only("a lock on a folder")
+def test_recordings_that_begin_at_once_each_get_a_file(tmp_path):
+    def record(number):
+        recorder = Recorder(tmp_path / "many" / "run.jsonl")
+        recorder.write("out", [b'{"number":%d}' % number])
+        recorder.close()
+
+    (tmp_path / "many").mkdir()
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(record, range(100)))
+    kept = [[r.message["number"] for r in read_recording(p)] for p in tmp_path.glob("many/*")]
+    assert sorted(kept) == [[number] for number in range(100)]
