@@ -107,6 +107,10 @@ class Runtime(ABC):
         """Run `work` on this loop, for a caller that may not."""
         return work()
 
+    def enter(self, work: Callable[[], T]) -> T:
+        """Call into the engine from where Ctrl-C may land, and have that wait."""
+        return work()
+
     def pass_interrupt_on(self, error: BaseException) -> None:  # noqa: B027
         """Hand a Ctrl-C or an exit that landed in our code to the user's, where it belongs."""
 

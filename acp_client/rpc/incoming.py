@@ -200,9 +200,7 @@ class Incoming:
             while hasattr(result, "__await__"):
                 result = await result
             if job in self.jobs:
-                job.send({"jsonrpc": "2.0", "id": job.id, "result": result})
-            if self._end(job):
-                self._expect_input()  # one who was answered may ask again at once
+                self._runtime.enter(partial(self._answer, job, result))
         except self._runtime.Cancelled:
             self._cancel([job])
             raise
@@ -210,6 +208,11 @@ class Incoming:
             failure = self._as_rpc_error(job.method, error)
             if self._end(job):
                 self.refuse(job.id, failure, job.send)
+
+    def _answer(self, job: _Job, result: Any) -> None:
+        job.send({"jsonrpc": "2.0", "id": job.id, "result": result})
+        self._end(job)
+        self._expect_input()  # one who was answered may ask again at once
 
     def _jobs_of(self, key: Hashable) -> list[_Job]:
         return [job for job in self.jobs if key in self._timer.clock.lineage(job.key)]

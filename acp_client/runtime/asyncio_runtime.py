@@ -22,7 +22,7 @@ from typing import Any, TypeVar, cast
 
 from ..base.runtime import Callback, Handle, Work, resolved
 from . import scheduler
-from .interrupts import ctrl_c_lands_here, uninterrupted
+from .interrupts import ctrl_c_lands_here, interruptibly, uninterrupted
 from .job import Crossing
 from .trio_thread import OffTrio
 
@@ -133,9 +133,8 @@ class AsyncioRuntime(OffTrio):
                 done()
 
         handle = _Task()
-        running = handle.run(partial(self._sheltered, work))
         # Not `create_task`: an eager task factory would run the work inside this call.
-        task = asyncio.Task(running, loop=self._loop, name="acp_client", context=context)
+        task = asyncio.Task(handle.run(work), loop=self._loop, name="acp_client", context=context)
         # So an answer is reported a round later, behind any cancel that came before it.
         task.add_done_callback(ended)
         self._tasks.add(task)
@@ -159,7 +158,7 @@ class AsyncioRuntime(OffTrio):
     def post(self, callback: Callback) -> None:
         self._mail.append(callback)
         with suppress(RuntimeError):  # The loop has closed, and the mail waits for the next.
-            self._loop.call_soon_threadsafe(self._enter, self._read_mail)
+            self._loop.call_soon_threadsafe(self.enter, self._read_mail)
 
     def post_at_exit(self, callback: Callback) -> None:
         self.post(callback) if self._loop.is_running() else callback()
@@ -168,7 +167,7 @@ class AsyncioRuntime(OffTrio):
         loop = self._loop
         if callback is not None:
             self._watched[fd, writing] = callback
-            (loop.add_writer if writing else loop.add_reader)(fd, self._enter, callback)
+            (loop.add_writer if writing else loop.add_reader)(fd, self.enter, callback)
         elif self._watched.pop((fd, writing), None) and not loop.is_closed():
             (loop.remove_writer if writing else loop.remove_reader)(fd)
 
@@ -178,18 +177,21 @@ class AsyncioRuntime(OffTrio):
     def visit(self, work: Work[T]) -> Awaitable[T]:
         self.check_not_inherited()
         is_here = _running_loop() is self._loop or self._move_in()
-        return self._sheltered(work) if is_here else self._visit(work)
+        return self._stepped(work()) if is_here else self._visit(work)
 
     def adapt(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: object) -> Any:
             if self.in_own_task:
                 return Crossing(self, self, partial(self._call, handler, args)).outcome()
-            return handler(*args)
+            return interruptibly(handler, *args)
 
         return call
 
     def for_handler(self, work: Callback) -> Any:
         return resolved(work())
+
+    def enter(self, work: Callable[[], T]) -> T:
+        return uninterrupted(self.pass_interrupt_on, work)
 
     def pass_interrupt_on(self, error: BaseException) -> None:
         def interrupt() -> None:
@@ -235,20 +237,13 @@ class AsyncioRuntime(OffTrio):
         finally:
             timer.cancel()
 
-    def _enter(self, work: Callable[[], T]) -> T:
-        """Every call into the engine passes here, unless `asyncio.run` is catching Ctrl-C."""
-        return uninterrupted(self.pass_interrupt_on, work)
-
-    def _sheltered(self, work: Work[T]) -> Awaitable[T]:
-        return self._stepped(work()) if ctrl_c_lands_here() else work()
-
     @types.coroutine
     def _stepped(self, coroutine: Any) -> Generator[object, None, Any]:
         """Await `coroutine`, with each of its steps as one call into the engine."""
         step = resume = partial(coroutine.send, None)
         while True:
             try:
-                awaited = self._enter(step)
+                awaited = self.enter(step)
             except StopIteration as stop:
                 return stop.value
             try:
@@ -281,12 +276,12 @@ class AsyncioRuntime(OffTrio):
         for timer in self._timers:
             timer.handle.cancel()
             self._arm(timer)
-        self._enter(self._read_mail)
+        self.enter(self._read_mail)
         return True
 
     def _arm(self, timer: _Timer) -> None:
         # uvloop's own time is cached and rounded, so it is given only the delay.
-        timer.handle = self._loop.call_later(timer.when - self.now(), self._enter, timer.ring)
+        timer.handle = self._loop.call_later(timer.when - self.now(), self.enter, timer.ring)
 
     def _read_mail(self) -> None:
         is_ours = _running_loop() is self._loop and not self.inherited  # one that we left runs on

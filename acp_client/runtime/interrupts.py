@@ -1,12 +1,13 @@
 """Keeps Ctrl-C out of the engine while that runs on the main thread, where it could land anywhere.
 
-It is held back until the work is done. A handler of the program's own is never swapped, since that
-would reset the flags that it was set with.
+It is held back until the work is done. Only Python's own handler is ever swapped.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import threading
 import time
 
@@ -19,12 +20,16 @@ from _signal import (  # type: ignore[import-not-found]
     valid_signals,
 )
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _OTHER_SIGNALS = tuple(valid_signals() - {SIGINT})
 _STUCK_SECONDS = 1
+
+# A library or a host program may have put its own handler beneath Python's. A swap drops that.
+_sigaction: Any = (lambda *_: 0) if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
+_native = ctypes.create_string_buffer(256)
 
 _held: list[float] = []
 _harmless: list[object] = []  # the other signals' handlers, when last found to have no function
@@ -50,8 +55,7 @@ def uninterrupted(pass_on: Callable[[BaseException], object], work: Callable[[],
     """Do brief `work`, and only then give a Ctrl-C that came meanwhile to `pass_on`."""
     if not ctrl_c_lands_here():
         return work()
-    _held.clear()
-    signal(SIGINT, _hold)
+    _take_hold()
     try:
         return work()
     finally:
@@ -60,8 +64,28 @@ def uninterrupted(pass_on: Callable[[BaseException], object], work: Callable[[],
             pass_on(KeyboardInterrupt())
 
 
+def interruptibly(handler: Callable[..., T], /, *args: object) -> T:
+    """From such work: call a handler so that Ctrl-C can end it, should it block on `input()`."""
+    if getsignal(SIGINT) is not _hold or not _is_main_thread():
+        return handler(*args)
+    try:
+        _let_go()
+        if _held:
+            raise KeyboardInterrupt
+        return handler(*args)
+    finally:
+        if ctrl_c_lands_here():
+            _take_hold()
+
+
 def _is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
+
+
+def _take_hold() -> None:
+    _held.clear()
+    _sigaction(SIGINT, None, _native)
+    signal(SIGINT, _hold)
 
 
 def _hold(number: int, frame: object) -> None:
@@ -73,7 +97,10 @@ def _hold(number: int, frame: object) -> None:
 
 def _let_go() -> None:
     if getsignal(SIGINT) is _hold:
-        signal(SIGINT, default_int_handler)
+        try:
+            signal(SIGINT, default_int_handler)
+        finally:
+            _sigaction(SIGINT, _native, None)
 
 
 if hasattr(os, "register_at_fork"):

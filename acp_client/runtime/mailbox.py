@@ -12,6 +12,7 @@ import threading
 from abc import ABC, abstractmethod
 from queue import SimpleQueue
 
+from ..base.collector import no_collection
 from ..base.runtime import Callback
 
 
@@ -36,6 +37,10 @@ class MailboxLoop(ABC):
     def is_this_thread(self) -> bool:
         return self._baton.get(None) == threading.get_ident()
 
+    def may_wait_for(self, thread: threading.Thread) -> bool:
+        """Say whether `thread` runs this loop or may be joined, and so must wait for no loop."""
+        return self._baton.get(None) == thread.ident or thread is self._leaving
+
     def see_out(self) -> None:
         """Join the last thread, if it has run out of work."""
         if (thread := self._leaving) is not None and thread is not threading.current_thread():
@@ -50,7 +55,12 @@ class MailboxLoop(ABC):
         """Run the loop until it has no work. Return False if another thread took it over."""
 
     def _find_leader(self) -> None:
-        threading.Thread(target=self._take_over, name=self.thread_name, daemon=True).start()
+        self._start(threading.Thread(target=self._take_over, name=self.thread_name, daemon=True))
+
+    @staticmethod
+    def _start(thread: threading.Thread) -> None:
+        with no_collection():  # a finalizer there could wait for us, while we wait for it to start
+            thread.start()
 
     def _take_baton(self) -> bool:
         me = threading.get_ident()

@@ -29,7 +29,7 @@ from .poller import Poller
 from .scheduler import Task
 
 _RELIEF_LOOK_SECONDS = 0.005
-_RELIEF_STAY_SECONDS = 0.1
+_RELIEF_IDLE_LOOKS = 20
 _QUICK_SECONDS = 0.001
 _STREAK = 16  # so many quick calls pay for the thread that handing the loop over starts
 _MOST_FRAMES = 200
@@ -48,7 +48,6 @@ class _Relief(NamedTuple):
     thread: threading.Thread
     orders: SimpleQueue[bool]
     """True has it look at once, and False dismisses it."""
-    timer: Handle
 
 
 class PollLoop(MailboxLoop):
@@ -64,6 +63,7 @@ class PollLoop(MailboxLoop):
         self._next_timer = math.inf
         self._busy = 0
         self._relief: _Relief | None = None
+        self._idle_looks = 0
         # These only guess who should lead, so any thread may write them.
         self._caller = self._streak = 0
         self._quick_until = self._poll_by = 0.0
@@ -89,6 +89,10 @@ class PollLoop(MailboxLoop):
         else:
             job.start()
 
+    def may_wait_for(self, thread: threading.Thread) -> bool:
+        relief = self._relief
+        return super().may_wait_for(thread) or (relief is not None and thread is relief.thread)
+
     def _wake(self) -> None:
         try:  # noqa: SIM105 - suppress() would cost three calls for each
             self._poller.ring()
@@ -104,15 +108,14 @@ class PollLoop(MailboxLoop):
     def _run(self) -> bool:
         while True:
             self._read_mail()
-            while self._ready:
-                self._ready.popleft().step()
+            self._step()
             if self._calls:
                 if not self._serve(self._calls.popleft()):
                     return False
             elif not self._busy:
                 self._dismiss_relief()
                 return True
-            elif self._is_wanted and self._reports:
+            elif self._is_wanted and self._reports and not self._ready and self._has_relief():
                 self._lay_down()
                 return False
             else:
@@ -130,17 +133,22 @@ class PollLoop(MailboxLoop):
                 self._read_mail()
             job.spawn()
             while True:
-                while self._ready:
-                    self._ready.popleft().step()
+                self._step()
                 self._send_reports()
-                if job.ended or self._calls or (left := until - time.perf_counter()) <= 0:
+                is_over = self._calls or (job.ended and not self._ready)
+                if is_over or (left := until - time.perf_counter()) <= 0:
                     break
                 self._poll(left)
                 self._read_mail()
         finally:
             self._lay_down()
-            if self._calls or not job.ended:
+            if self._calls or self._ready or not job.ended:
                 self.nudge()
+
+    def _step(self) -> None:
+        """Step the tasks that are ready now. Those that they wake come after a poll."""
+        for _ in range(len(self._ready)):
+            self._ready.popleft().step()
 
     def _poll_if_due(self) -> None:
         """An agent that is always ready must not starve the others, nor the timers."""
@@ -150,7 +158,8 @@ class PollLoop(MailboxLoop):
 
     def _poll(self, longest: float = math.inf) -> None:
         self._poller.silence()
-        seconds = min(self._next_timer - self.now(), longest) if self._mail.empty() else 0
+        is_idle = self._mail.empty() and not self._ready
+        seconds = min(self._next_timer - self.now(), longest) if is_idle else 0
         # Last, so that a caller who is woken need not wait for the GIL as well.
         if self._reports:
             self._send_reports()
@@ -181,41 +190,44 @@ class PollLoop(MailboxLoop):
         if not self._busy:
             self._dismiss_relief()
         elif self._relief is None:
-            with suppress(RuntimeError):  # with no thread to be had, the loop waits for its return
-                self._summon_relief()
+            self._has_relief()  # with no thread to be had, the loop waits for a handler's return
         if self._reports:
             self._send_reports()
-        self._is_wanted = False
+        self._is_wanted, self._idle_looks = False, 0
         self._baton.clear()
         if not self._mail.empty():
             self.nudge()
 
-    def _summon_relief(self) -> None:
-        def is_needed() -> bool:
+    def _has_relief(self) -> bool:
+        """Summon it if need be. That fails at exit on some Pythons."""
+        if self._relief is None:
+            orders: SimpleQueue[bool] = SimpleQueue()
+            stand_by = partial(self._stand_by, orders)
+            thread = threading.Thread(target=stand_by, name=self.thread_name, daemon=True)
+            self._relief, self._idle_looks = _Relief(thread, orders), 0
             try:
-                return orders.get(timeout=_RELIEF_LOOK_SECONDS)
-            except Empty:
-                return True
+                self._start(thread)
+            except RuntimeError:
+                self._relief = None
+        return self._relief is not None
 
-        def stand_by() -> None:
-            while is_needed():
-                if self._take_baton():
-                    self._dismiss_relief()
-                    return self._lead()
-
-        orders: SimpleQueue[bool] = SimpleQueue()
-        thread = threading.Thread(target=stand_by, name=self.thread_name, daemon=True)
-        thread.start()
-        timer = self.call_at(self.now() + _RELIEF_STAY_SECONDS, self._dismiss_relief)
-        self._relief = _Relief(thread, orders, timer)
+    def _stand_by(self, orders: SimpleQueue[bool]) -> None:
+        while True:
+            with suppress(Empty):
+                if not orders.get(timeout=_RELIEF_LOOK_SECONDS):
+                    return
+            if self._take_baton():
+                self._relief = None
+                return self._lead()
+            self._idle_looks += 1
+            if self._idle_looks == _RELIEF_IDLE_LOOKS:
+                self.post(self._dismiss_relief)
 
     def _dismiss_relief(self) -> None:
-        if self._relief is not None:
-            (thread, orders, timer), self._relief = self._relief, None
-            timer.cancel()
-            orders.put(False)
-            if thread is not threading.current_thread():
-                thread.join()
+        if (relief := self._relief) is not None:
+            relief.orders.put(False)
+            relief.thread.join()
+            self._relief = None
 
 
 def _may_lead() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
@@ -53,7 +54,8 @@ class ThreadRuntime(PollLoop, OffTrio):
         return self.block(lambda: resolved(work()), HandlerCall.current())
 
     def can_block(self) -> bool:
-        return not (self.is_this_thread() or trio_thread().is_this_thread())
+        thread = threading.current_thread()
+        return not (self.may_wait_for(thread) or trio_thread().may_wait_for(thread))
 
     def block(self, work: Work[T], within: HandlerCall | None = None) -> T:
         """Run `work` on the loop, and wait for it. It is cancelled with the caller."""

@@ -337,6 +337,28 @@ def test_ctrl_c_while_an_async_handlers_answer_is_sent_refuses_nothing():
         run(client.aclose())
 
 
+def test_ctrl_c_ends_a_plain_handler_under_a_bare_loop_and_approves_nothing():
+    def allow(request):
+        signal.raise_signal(signal.SIGINT)
+        return True
+
+    with bare_loop() as loop:
+        run = loop.run_until_complete
+        client = run(aio.connect(ScriptedAgent([ASK]).transport(), permissions=allow))
+        with pytest.raises(KeyboardInterrupt):
+            run(task := loop.create_task(run(client.new_session()).prompt("go")))
+        assert run(task).refused
+        run(client.aclose())
+
+
+def test_an_async_handler_under_a_bare_loop_finds_pythons_own_signal_handler():
+    async def allow(request):
+        return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    with bare_loop() as loop:
+        assert loop.run_until_complete(run([ASK], permissions=allow)).text == "allowed"
+
+
 def test_a_pool_outlives_the_loop_that_opened_it(lean):
     pool = asyncio.run(aio.connect_pool(lean))
     assert asyncio.run(pool.prompt("hello")).text == "hello"

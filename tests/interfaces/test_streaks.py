@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import faulthandler
+import gc
 import os
 import signal
 import threading
@@ -12,6 +14,7 @@ import pytest
 
 from acp_client import RequestTimeout, sync
 from acp_client.runtime import poll_loop
+from acp_client.runtime.job import Job
 from acp_client.testing import AskPermission, Say, ScriptedAgent
 from fixtures.systems import needs_signals
 
@@ -186,3 +189,64 @@ def test_a_child_that_another_thread_forks_meanwhile_has_its_ctrl_c(client):
     statuses = []
     once_the_caller_leads(client, client.new_session(), elsewhere)
     assert statuses == [0]
+
+
+@needs_signals
+def test_a_native_handler_beneath_pythons_is_kept(client, tmp_path):
+    with open(tmp_path / "trace", "w") as file:
+        faulthandler.register(signal.SIGINT, file, chain=True)
+        try:
+            once_the_caller_leads(client, client.new_session(), lambda: None)
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+        finally:
+            faulthandler.unregister(signal.SIGINT)
+    assert "most recent call" in (tmp_path / "trace").read_text()
+
+
+def test_a_finalizer_may_close_a_client_on_the_relief_thread(client, lean):
+    def collect(phase, _):
+        if phase == "start" and threading.current_thread() is getattr(loop._relief, "thread", 0):
+            spare.close()
+
+    loop, session, spare = client._loop, client.new_session(), sync.connect(lean)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1)
+    gc.callbacks.append(collect)
+    try:
+        while not spare.closed:
+            session.prompt("go")
+            time.sleep(0.006)
+    finally:
+        gc.callbacks.remove(collect)
+        gc.set_threshold(*thresholds)
+    spare.wait_closed()
+    assert session.prompt("next").text == "next"
+
+
+def test_calls_go_on_where_no_thread_can_be_started(client, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    session = client.new_session()
+    while client._loop._relief is not None:  # it leaves once it has nothing to do
+        time.sleep(0.01)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        assert [session.prompt("go").text for _ in range(30)] == ["go"] * 30
+
+
+def test_tasks_that_keep_each_other_ready_starve_no_client(client):
+    async def again():
+        if not is_done:
+            loop.spawn(again)
+
+    loop, session, is_done = client._loop, client.new_session(), False
+    Job(loop, again, None).start()
+    try:
+        with session.stream("stall") as turn:
+            assert next(turn).content.text == "stall"
+        with pytest.raises(RequestTimeout):
+            session.prompt("stall", timeout_ms=100)
+    finally:
+        is_done = True
