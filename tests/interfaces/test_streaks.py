@@ -207,16 +207,19 @@ def test_a_native_handler_beneath_pythons_is_kept(client, tmp_path):
 def test_a_finalizer_may_close_a_client_on_the_relief_thread(client, lean):
     def collect(phase, _):
         if phase == "start" and threading.current_thread() is getattr(loop._relief, "thread", 0):
+            begun.set()
             spare.close()
+            ended.set()
 
     loop, session, spare = client._loop, client.new_session(), sync.connect(lean)
+    begun, ended = threading.Event(), threading.Event()
     thresholds = gc.get_threshold()
     gc.set_threshold(1)
     gc.callbacks.append(collect)
     try:
-        while not spare.closed:
+        while not begun.wait(0.01):
             session.prompt("go")
-            time.sleep(0.006)
+        assert ended.wait(10)
     finally:
         gc.callbacks.remove(collect)
         gc.set_threshold(*thresholds)
@@ -234,6 +237,8 @@ def test_calls_go_on_where_no_thread_can_be_started(client, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
         assert [session.prompt("go").text for _ in range(30)] == ["go"] * 30
+        with pytest.raises(RequestTimeout):
+            session.prompt("stall", timeout_ms=100)
 
 
 def test_tasks_that_keep_each_other_ready_starve_no_client(client):
