@@ -109,13 +109,14 @@ class PollLoop(MailboxLoop):
         while True:
             self._read_mail()
             self._step()
-            if self._calls:
-                if not self._serve(self._calls.popleft()):
+            if self._ready or self._calls:
+                self._poll_if_due()
+                if self._calls and not self._serve(self._calls.popleft()):
                     return False
             elif not self._busy:
                 self._dismiss_relief()
                 return True
-            elif self._is_wanted and self._reports and not self._ready and self._has_relief():
+            elif self._is_wanted and self._reports and self._has_relief():
                 self._lay_down()
                 return False
             else:
@@ -183,7 +184,6 @@ class PollLoop(MailboxLoop):
             return False
         self._leaving = None
         call.end()
-        self._poll_if_due()
         return True
 
     def _lay_down(self) -> None:

@@ -204,9 +204,10 @@ def test_a_native_handler_beneath_pythons_is_kept(client, tmp_path):
     assert "most recent call" in (tmp_path / "trace").read_text()
 
 
-def test_a_finalizer_may_close_a_client_on_the_relief_thread(client, lean):
+def test_a_finalizer_may_close_a_client_on_the_relief_thread(client, lean, monkeypatch):
     def collect(phase, _):
         if phase == "start" and threading.current_thread() is getattr(loop._relief, "thread", 0):
+            monkeypatch.setattr(poll_loop, "_STREAK", 16)  # or this thread would lead
             begun.set()
             spare.close()
             ended.set()
