@@ -53,16 +53,14 @@ class Poller:
             self._was_rung = False
             self._silence()
 
-    def wait(self, seconds: float) -> bool:
-        """Wait until something is ready, call its callback, and say whether anything was."""
+    def wait(self, seconds: float) -> None:
+        """Wait until something is ready, and call its callback."""
         seconds = min(seconds, _LONGEST_WAIT_SECONDS) if seconds > 0 else 0
         if sys.platform == "win32":
             self._was_rung = bool(select.select([self._bell], [], [], seconds)[0])
-            return self._was_rung
         else:
-            for fd, _ in (ready := self._poll.poll(seconds * 1000)):
+            for fd, _ in self._poll.poll(seconds * 1000):
                 if fd == self._bell:
                     self._was_rung = True
                 elif callback := self._callbacks.get(fd):
                     callback()
-            return bool(ready)
