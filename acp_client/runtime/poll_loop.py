@@ -33,6 +33,7 @@ _RELIEF_IDLE_LOOKS = 20
 _QUICK_SECONDS = 0.001
 _STREAK = 16  # so many quick calls pay for the thread that handing the loop over starts
 _MOST_FRAMES = 200
+_MOST_STEPS = 256
 
 
 class _Timer:
@@ -147,8 +148,9 @@ class PollLoop(MailboxLoop):
                 self.nudge()
 
     def _step(self) -> None:
-        """Step the tasks that are ready now. Those that they wake come after a poll."""
-        for _ in range(len(self._ready)):
+        """Tasks may keep each other ready, so the rest wait for the next round."""
+        steps = 0
+        while self._ready and (steps := steps + 1) <= _MOST_STEPS:
             self._ready.popleft().step()
 
     def _poll_if_due(self) -> None:

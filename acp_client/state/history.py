@@ -376,11 +376,11 @@ class History:
 
     def _add(self, entry: Entry, size: int) -> None:
         self._open = None
-        entry.index = self.dropped + len(self.entries)
+        entry.index = self.dropped + (count := len(self.entries))
         self.entries.append(entry)
         if self._listeners:
             self._listeners.tell("EntryAdded", entry.index, entry.snapshot(), size=size)
-        if len(self.entries) > self._max_entries:
+        if count >= self._max_entries:
             self._drop_oldest()
         if size:
             self._resize(entry, size)
@@ -411,7 +411,8 @@ class History:
         self.dropped += 1
         self._room += entry.size
         entry.size = -1  # no longer counted
-        self._listeners.tell("EntryDropped", entry.index)
+        if self._listeners:
+            self._listeners.tell("EntryDropped", entry.index)
         if isinstance(entry, Message):
             if entry.id is not None and self._messages.get((entry.role, entry.id)) is entry:
                 del self._messages[entry.role, entry.id]

@@ -423,7 +423,8 @@ class SessionState(Settings):
             self.plans[plan_id] = plan
             if len(self.plans) > _PLANS:
                 del self.plans[next(iter(self.plans))]
-        self._publish("plans", "plan")
+        if self._listeners:
+            self._publish("plans", "plan")
 
     def _update_info(self, update: models.SessionInfoUpdate, size: int) -> None:
         if update.title is not UNSET:
