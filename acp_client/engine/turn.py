@@ -260,9 +260,9 @@ class Turn(Call):
         self.changed.wake()
 
     def _judge(self) -> None:
-        timer, record = self._peer.timer, self._record
+        record = self._record
         if self._quiet is not None:
-            timer.stop(self._quiet)
+            self._peer.timer.stop(self._quiet)
         if self.phase is DONE:
             return
         cancelled = self.phase is not RUNNING
@@ -270,18 +270,20 @@ class Turn(Call):
         self._likely_ending = ending
         if ending is None:
             return
-        limits = self._peer.limits
-        seconds = ending.quiet_spells * limits.idle_settle_seconds
-        is_plain_end = ending.stop_reason == "end_turn" and not (seconds or cancelled)
-        if is_plain_end and self._state.history.awaits_late_text():
-            seconds = limits.late_text_seconds
-        if not seconds:
+        if ending.quiet_spells:
+            self._await_quiet(ending, ending.quiet_spells * self._peer.limits.idle_settle_seconds)
+        elif cancelled or ending.stop_reason != "end_turn":
             self.ended(ending)
+        elif self._state.history.awaits_late_text():
+            self._await_quiet(ending, self._peer.limits.late_text_seconds)
         else:
-            seconds = min(seconds, self.silence / 2)
-            ring = partial(self._end_if_still, ending, record.extent)
-            self._quiet = Alarm(ring, silence=seconds, deadline=2 * seconds, key=self.key)
-            timer.start(self._quiet)
+            self.ended(ending)
+
+    def _await_quiet(self, ending: Ending, seconds: float) -> None:
+        seconds = min(seconds, self.silence / 2)
+        ring = partial(self._end_if_still, ending, self._record.extent)
+        self._quiet = Alarm(ring, silence=seconds, deadline=2 * seconds, key=self.key)
+        self._peer.timer.start(self._quiet)
 
     def _end_if_still(self, ending: Ending, extent: tuple[int, int]) -> None:
         """Background work may never let the session fall quiet, so look at the turn's own."""
@@ -308,10 +310,10 @@ class Turn(Call):
 
     def _stop_waiting(self) -> None:
         self._peer.finish(self)
-        for alarm in (self._alarm, self._quiet):
-            if alarm is not None:
+        if self._alarm is not None or self._quiet is not None:
+            for alarm in filter(None, (self._alarm, self._quiet)):
                 self._peer.timer.stop(alarm)
-        self._alarm = self._quiet = None
+            self._alarm = self._quiet = None
 
     def _open_tool_calls(self) -> list[ToolCallState]:
         return [call for call in self._record.tool_calls if call.is_open]

@@ -143,7 +143,11 @@ class Reader:
             return self._skip(line.decode(errors="replace"))
         method = message.get("method")
         if method is None and "id" in message:
-            return self._accept_response(message)
+            self._heard |= "result" in message or message.get("error") is not None
+            call = self._outgoing.respond(message)
+            if self._clock.selective and call is not None:
+                self._keys.add(call.key)
+            return
         if not _can_echo(message.get("id")):
             return incoming.refuse(None, RpcError(INVALID_REQUEST, "Bad id"))
         if not isinstance(method, str):
@@ -160,12 +164,6 @@ class Reader:
             incoming.notify(method, params, len(line))
         elif route is None:
             logger.debug("The notification %s has no handler.", excerpt(method))
-
-    def _accept_response(self, message: dict[str, Any]) -> None:
-        self._heard |= "result" in message or message.get("error") is not None
-        call = self._outgoing.respond(message)
-        if call is not None and self._clock.selective:
-            self._keys.add(call.key)
 
     def _salvage(self, line: bytes) -> None:
         from . import salvage
