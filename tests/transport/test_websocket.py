@@ -3,6 +3,8 @@ from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings, strategies as st
+from websockets.frames import Opcode
+from websockets.protocol import Protocol, Side
 from wsproto import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Ping, TextMessage
 from wsproto.utilities import generate_accept_token
@@ -39,6 +41,37 @@ def test_any_cutting_gives_one_line_for_each_text_message(sent, cuts):
     lines = b"".join(framing.feed(data[start:stop]) for start, stop in pairwise(edges))
     expected = ["".join(parts).replace("\n", " ") + "\n" for is_text, parts in sent if is_text]
     assert lines.decode() == "".join(expected)
+
+
+def as_the_library_reads(data, max_bytes):
+    protocol, lines, first = Protocol(Side.CLIENT, max_size=max_bytes), b"", None
+    protocol.receive_data(data)
+    for frame in protocol.events_received():
+        if frame.opcode in (Opcode.TEXT, Opcode.BINARY):
+            first, message = frame.opcode, b""
+        if frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+            message += frame.data
+            if frame.fin and first is Opcode.TEXT:
+                if b"\xff" in message:
+                    return lines, 1007
+                lines += message + b"\n"
+    return lines, protocol.close_sent and protocol.close_sent.code
+
+
+odd_frames = st.builds(
+    lambda first, masked, body: bytes((first, masked | len(body))) + body,
+    st.sampled_from([0x81] * 8 + [0x01, 0x00, 0x80, 0x82, 0x02, 0x88, 0x89, 0x83, 0xC1]),
+    st.sampled_from([0] * 20 + [0x80]),
+    st.sampled_from([b"", b"a", b"abc", "é".encode()] * 4 + [b"\xff", b"x" * 9]),
+)
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.lists(odd_frames, max_size=8).map(b"".join), st.integers(1, 40))
+def test_plain_frames_are_taken_only_where_the_library_would_take_them(data, step):
+    framing = reader(max_bytes=8)
+    lines = b"".join(framing.feed(data[at : at + step]) for at in range(0, len(data), step))
+    assert (lines, framing.close and framing.close.code) == as_the_library_reads(data, 8)
 
 
 def test_a_header_may_come_a_byte_at_a_time():
