@@ -43,7 +43,9 @@ async def set_up(
     configure: Callable[[Session], Awaitable[None]] | None = None,
 ) -> Session:
     check_names("A session", options, SessionOptions)
-    timeouts = services.agent.peer.timeouts.override("set on the session", **timers_in(options))
+    timeouts = services.agent.peer.timeouts
+    if timers := timers_in(options):
+        timeouts = timeouts.override("set on the session", **timers)
     directories = options.get("additional_directories", ())
     if isinstance(directories, str | os.PathLike):
         raise TypeError("additional_directories must be a list of paths, not one path.")
@@ -111,6 +113,7 @@ async def _request(
 ) -> Session:
     counterpart, sessions = services.agent.counterpart, services.agent.sessions
     server = None
+    made: Session | None = None
     if tools := options.get("tools"):
         server = services.tools.open(tools, workspace.cwd, defaults.remote_paths)
         params["mcpServers"].append(server.entry)
@@ -124,11 +127,12 @@ async def _request(
         return Session(services, core, result)
 
     def adopt(result: Any) -> Session:
+        nonlocal made
         if (session_id := session_id_of(result)) is None:
             raise ProtocolError(f"The agent's response to {method} has no sessionId.")
         core = sessions.adopt(session_id, workspace, timeouts)
         core.restored = setup == "fork"
-        return finish(core, result)
+        return (made := finish(core, result))
 
     try:
         if setup in ("new", "fork"):
@@ -149,6 +153,10 @@ async def _request(
                 if setup == "load" or not services.dialect.marks_replay_end:
                     left = deadline_at - services.runtime.now()
                     await core.wait_for_replay(left, expected=setup == "load")
+    except BaseException:
+        if made is not None:  # the call was cancelled after its answer had come
+            discard(made)
+        raise
     finally:
         if server is not None and server.session is None:
             server.end()

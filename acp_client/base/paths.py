@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 _USUAL = {"cache": ".cache", "config": ".config", "data": ".local/share", "state": ".local/state"}
+_parsed: Callable[[str], Path] = lru_cache(64)(Path)  # most sessions share their folder
 
 
 def is_url(text: str) -> bool:
@@ -16,7 +19,7 @@ def is_url(text: str) -> bool:
 
 def real_path(path: StrPath) -> Path:
     """Resolve a path that the user gave."""
-    return Path(os.path.realpath(os.path.expanduser(path)))
+    return _parsed(os.path.realpath(os.path.expanduser(path)))
 
 
 def user_folder(kind: Literal["cache", "config", "data", "state"]) -> Path:

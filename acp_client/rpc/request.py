@@ -36,6 +36,9 @@ class Request(Call):
     async def outcome(self, *, withdraw: bool = True) -> Any:
         """Return the value. If this is cancelled the request is withdrawn, or else goes on."""
         try:
+            self._peer.expect_input()
+            if self.ended:
+                await self._peer.runtime.give_way()
             while not self.ended:
                 await self._waiter.wait()
         except BaseException as error:

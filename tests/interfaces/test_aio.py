@@ -119,6 +119,22 @@ async def test_an_opening_that_is_cancelled_at_any_step_leaves_nothing():
 
 
 @on_asyncio
+async def test_a_session_whose_opening_is_cancelled_as_the_answer_comes_is_closed():
+    def cancel_at_the_answer(direction, line):
+        if direction == "in" and b'"sessionId"' in line:
+            opening.cancel()
+
+    agent = ScriptedAgent()
+    async with aio.open_client(agent.transport()) as client:
+        client.add_tap(cancel_at_the_answer)
+        opening = asyncio.create_task(client.new_session())
+        with pytest.raises(asyncio.CancelledError):
+            await opening
+        await client.request("session/list", {})
+        assert "session/close" in agent.methods
+
+
+@on_asyncio
 async def test_closing_finishes_however_often_it_is_cancelled(lean):
     client = await aio.connect(lean)
     closing = asyncio.create_task(client.aclose())
