@@ -19,7 +19,7 @@ from ..base.text import excerpt
 from ..errors import INVALID_REQUEST, RpcError
 from .incoming import Incoming
 from .outgoing import Outgoing
-from .runs import as_run
+from .runs import Run, as_run
 from .timer import Timer
 
 logger = logging.getLogger("acp_client")
@@ -111,19 +111,22 @@ class Reader:
 
     def _rest(self, lines: list[bytes]) -> Iterator[list[bytes]]:
         """Dispatch the runs among `lines`, each in its turn, and yield the other lines."""
-        for start in range(0, len(lines), _LONGEST_RUN):
-            block = lines[start : start + _LONGEST_RUN]
-            if len(block) < _SHORTEST_RUN or not self._accept_run(block):
+        at, stride = 0, 1
+        while at < len(lines):
+            if run := as_run(lines[at : at + _LONGEST_RUN], _SHORTEST_RUN):
+                block, stride = lines[at : at + len(run.pieces)], 1
+            else:  # Looking costs as much as a line does, so it is done ever more rarely.
+                block, stride = lines[at : at + stride], min(2 * stride, _LONGEST_RUN)
+            at += len(block)
+            if not (run and self._accept_run(run, sum(map(len, block)) // len(block))):
                 yield block
 
-    def _accept_run(self, lines: list[bytes]) -> bool:
-        if (run := as_run(lines)) is None:
-            return False
+    def _accept_run(self, run: Run, size: int) -> bool:
         match run.message():
             case {"jsonrpc": "2.0", "method": str(method), "params": params, **more} if (
                 method in self.run_routes and not more and method not in self._incoming.handlers
             ):
-                if self.run_routes[method](params, run.texts(), sum(map(len, lines)) // len(lines)):
+                if self.run_routes[method](params, run.texts(), size):
                     self._hear(params)
                     return True
         return False

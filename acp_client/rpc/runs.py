@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import repeat
-from operator import itemgetter
+from itertools import chain, repeat
+from operator import indexOf, itemgetter
 from typing import Any, NamedTuple
 
 from orjson import JSONDecodeError, dumps, loads
@@ -41,16 +41,17 @@ class Run(NamedTuple):
         return texts
 
 
-def as_run(lines: Sequence[bytes]) -> Run | None:
+def as_run(lines: Sequence[bytes], shortest: int | None = None) -> Run | None:
+    """Return the run that is all of `lines` or, given `shortest`, that they begin with."""
     if len(lines) < 2 or not (found := TEXT.search(first := lines[0])):
         return None
     before, after = first[: found.start(1)], first[found.end(1) :]
-    if not (
-        all(map(bytes.startswith, lines, repeat(before)))
-        and all(map(bytes.endswith, lines, repeat(after)))
-        and min(map(len, lines)) >= len(before) + len(after)
-        and not TEXT.search(after)
-    ):
+    shortest = shortest or len(lines)
+    for has, part in (bytes.startswith, before), (bytes.endswith, after):
+        lines = lines[: indexOf(chain(map(has, lines, repeat(part)), [False]), False)]
+        if len(lines) < shortest:
+            return None
+    if min(map(len, lines)) < len(before) + len(after) or TEXT.search(after):
         return None
     pieces = list(map(itemgetter(slice(len(before), -len(after))), lines))
     try:

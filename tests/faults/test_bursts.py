@@ -66,6 +66,19 @@ async def test_a_burst_arrives_chunk_by_chunk(stack, change):
     assert turn.result.text == session.state.messages[-1].text == "".join(WORDS)
 
 
+async def test_runs_of_any_length_keep_their_order_among_other_lines(stack):
+    chance, lines, sent = random.Random(7), [], []
+    for _ in range(60):
+        kind = chance.choice(["agent_message_chunk", "agent_thought_chunk", "user_message_chunk"])
+        for _ in range(chance.choice([1, 2, 15, 16, 17, 40, 257])):
+            sent.append((kind, word := f"word {len(sent)} "))
+            lines.append(chunk_line(word.encode()).replace(b"agent_message_chunk", kind.encode()))
+    agent = ScriptedAgent([SendBytes(b"\n".join([*lines, b""]))])
+    async with stack.session(agent) as session, session.stream("go") as turn:
+        chunks = [update async for update in turn if update.session_update.endswith("_chunk")]
+    assert [(c.session_update, c.content.text) for c in chunks if c.content.text != "go"] == sent
+
+
 async def test_a_character_split_before_a_burst_keeps_its_place(stack):
     agent = ScriptedAgent([burst(["a\\ud83d"]), Sleep(1), burst(WORDS)])
     async with stack.session(agent) as session:
