@@ -60,11 +60,12 @@ def check_text(path: Path, limit: int) -> None:
 def pinned(path: Path) -> Iterator[Path]:
     """Give a name for `path` that stays true if one of its folders is swapped for a link."""
     if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
-        fd = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+        folder, name = os.path.split(path)
+        fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
         try:
-            if os.readlink(f"/proc/self/fd/{fd}").casefold() != str(path.parent).casefold():
+            if os.readlink(f"/proc/self/fd/{fd}").casefold() != folder.casefold():
                 raise OSError(errno.EINVAL, "its folder has just been moved")
-            yield Path(f"/proc/self/fd/{fd}", path.name)
+            yield Path(f"/proc/self/fd/{fd}/{name}")
         finally:
             os.close(fd)
     else:
