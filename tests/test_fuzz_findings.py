@@ -79,3 +79,8 @@ def test_a_field_too_deep_to_print_is_judged_like_any_wrong_type(tmp_path):
         )
     )
     assert any(rule.verdict == "fail" for rule in check_transcript(path).rules)
+
+
+def test_a_burst_may_hold_nan():
+    update = {"method": "session/update", "params": {"sessionId": "s", "update": float("nan")}}
+    TARGETS["bursts"].check(lines(rpc(update)))

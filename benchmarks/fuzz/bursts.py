@@ -24,7 +24,7 @@ def check_bursts(data: bytes) -> None:
         for writes in (lines, [b"".join(lines)])
     )
     with contextlib.suppress(RecursionError):  # too deep to compare
-        assert apart == together
+        assert repr(apart) == repr(together)  # NaN is not equal to itself
 
 
 async def _hear(writes: list[bytes]) -> object:
