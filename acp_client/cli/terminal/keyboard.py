@@ -7,6 +7,7 @@ import re
 import select
 import sys
 from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import trio
@@ -62,13 +63,18 @@ class Keyboard:
         if self._editor and self._editing:
             self._editor.abandon()
 
-    async def line(self, prompt: str = "") -> str | None:
+    async def line(
+        self, prompt: str = "", show: Callable[[], Awaitable[object]] | None = None
+    ) -> str | None:
         """Return the next line, or None at the end. What a person pastes counts as one line.
 
         The editor shows `prompt`. Without an editor, showing it is up to the caller.
+        `show` shows a question once the next line is sure to come here, however soon it is typed.
         """
         self._waiters.append(me := object())
         try:
+            if show is not None:
+                await show()
             while not (self._waiters[-1] is me and (self._lines or self._ended)):
                 if self._waiters[-1] is me:
                     self._prompt = prompt

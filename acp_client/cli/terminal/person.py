@@ -99,8 +99,7 @@ class Person:
 
     async def _ask(self, question: str) -> str | None:
         self._screen.note(question, end="", bold=True)
-        await self._screen.flush()
-        typed = await self._keyboard.line()
+        typed = await self._keyboard.line(show=self._screen.flush)
         if typed is None or not self._keyboard.is_person:
             self._screen.note("")
         return typed
