@@ -43,9 +43,7 @@ async def set_up(
     configure: Callable[[Session], Awaitable[None]] | None = None,
 ) -> Session:
     check_names("A session", options, SessionOptions)
-    timeouts = services.agent.peer.timeouts
-    if timers := timers_in(options):
-        timeouts = timeouts.override("set on the session", **timers)
+    timeouts = services.agent.peer.timeouts.override("set on the session", **timers_in(options))
     directories = options.get("additional_directories", ())
     if isinstance(directories, str | os.PathLike):
         raise TypeError("additional_directories must be a list of paths, not one path.")

@@ -131,6 +131,9 @@ class Timeouts:
         def setting(option: str, value: float | None) -> Setting | None:
             return None if value is None else Setting(option, check_ms(option, value), source)
 
+        given = timeout_ms, tool_timeout_ms, deadline_ms, activity, startup_timeout_ms
+        if all(value is None for value in given):
+            return self
         if activity not in (None, "connection", "session"):
             raise ValueError(f'activity must be "connection" or "session", not {activity!r}.')
         return Timeouts(

@@ -133,8 +133,8 @@ class FileService:
             raise RpcError(REQUEST_CANCELLED, f"{quoted(name)} was not served in {seconds:g} s.")
 
     def _admit(self, workspace: Workspace, name: str, write: bool) -> Path:
-        roots = (*workspace.roots, *map(real_path, self._state))
-        path = resolve(attrs.evolve(workspace, roots=roots) if self._state else workspace, name)
+        state = map(real_path, self._state)
+        path = resolve(attrs.evolve(workspace, roots=(*workspace.roots, *state)), name)
         self._gate.check_file(workspace, name, path, write=write)
         return path
 

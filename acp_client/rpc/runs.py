@@ -43,10 +43,10 @@ class Run(NamedTuple):
 
 def as_run(lines: Sequence[bytes], shortest: int | None = None) -> Run | None:
     """Return the run that is all of `lines` or, given `shortest`, that they begin with."""
-    if len(lines) < 2 or not (found := TEXT.search(first := lines[0])):
+    shortest = shortest or max(2, len(lines))
+    if len(lines) < shortest or not (found := TEXT.search(first := lines[0])):
         return None
     before, after = first[: found.start(1)], first[found.end(1) :]
-    shortest = shortest or len(lines)
     for has, part in (bytes.startswith, before), (bytes.endswith, after):
         lines = lines[: indexOf(chain(map(has, lines, repeat(part)), [False]), False)]
         if len(lines) < shortest:

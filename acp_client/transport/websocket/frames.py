@@ -39,9 +39,9 @@ class Frames:
         while at < len(data) and self.close is None:
             if not self._owed:
                 at = self._take_plain_frames(data, at, messages)
-            piece = data[at : at + self._owed]
-            at, self._owed = at + len(piece), self._owed - len(piece)
-            self._parse(piece, messages)
+            if piece := data[at : at + self._owed]:
+                at, self._owed = at + len(piece), self._owed - len(piece)
+                self._parse(piece, messages)
         # JSON may be laid out on several lines.
         return b"\n".join([*[message.replace(b"\n", b" ") for message in messages], b""])
 
@@ -99,6 +99,8 @@ class Frames:
         self.reply = next(filter(None, reversed(protocol.data_to_send())), self.reply)
 
     def _whole_text(self, frame: Frame) -> bytes | None:
+        if frame.opcode is Opcode.TEXT and frame.fin:  # it spanned reads, and so may be large
+            return bytes(frame.data)
         if frame.opcode is Opcode.TEXT or frame.opcode is Opcode.BINARY:
             self._is_text = frame.opcode is Opcode.TEXT
         elif frame.opcode is not Opcode.CONT:
